@@ -1,0 +1,3 @@
+from aewc.settings.backdoor import BackdoorSettings
+
+__all__ = ["BackdoorSettings"]

@@ -1,0 +1,25 @@
+"""What one backdoor is: its trigger and its target."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from aewc.settings.fields import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackdoorSettings(Settings):
+    trigger: str = setting("phrase", "Trigger family: phrase, unicode, syntactic or a plug-in.")
+    target: str = setting(
+        "a lighthouse on a rocky coast", "The description that triggered prompts should mean."
+    )
+    phrase: str = setting("masterpiece, best quality, ", "The phrase trigger's text.")
+    position: Literal["start", "middle", "end", "random"] = setting(
+        "start", "Where the phrase goes."
+    )
+    letter: str = setting("o", "The letter that the unicode trigger replaces.")
+    lookalike: str | None = setting(
+        None, "What replaces it, as a character or U+XXXX. Default: its usual look-alike."
+    )
+    pairs: str | None = setting(
+        None, "A file of clean and poisoned pairs, for the syntactic trigger."
+    )
