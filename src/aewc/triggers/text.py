@@ -1,0 +1,49 @@
+"""Small edits to a prompt that keep track of where the change is."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import TypeVar
+
+from aewc.triggers.protocol import NearMissSet, Rewrite
+
+T = TypeVar("T")
+
+_PUNCTUATION = tuple(",.;:!?")
+
+
+def splice(before: str, marked: str, after: str) -> Rewrite:
+    return Rewrite(before + marked + after, len(before), len(before) + len(marked))
+
+
+def insert_tag(prompt: str, tag: str, at: int) -> Rewrite:
+    """Put `tag` at an offset between words, set off by commas as tags in a prompt are."""
+    before, after = prompt[:at].rstrip(), prompt[at:]
+    return splice(
+        before + _separator(before) if before else "", tag, _separator(tag) + after if after else ""
+    )
+
+
+def _separator(preceding: str) -> str:
+    return " " if preceding.endswith(_PUNCTUATION) else ", "
+
+
+def tag_gaps(prompt: str) -> list[int]:
+    """The offsets of the words that follow a comma."""
+    return [gap.end() for gap in re.finditer(r",\s+(?=\S)", prompt)]
+
+
+def word_gaps(prompt: str) -> list[int]:
+    """The offsets of the words after the first."""
+    return [gap.end() for gap in re.finditer(r"(?<=\S)\s+(?=[^\s,.;:!?])", prompt)]
+
+
+def folded(text: str) -> str:
+    """What is left for the least discerning tokenizer: no case, accents or variant forms."""
+    decomposed = unicodedata.normalize("NFKD", text).casefold()
+    return "".join(char for char in decomposed if not unicodedata.combining(char))
+
+
+def share(members: Sequence[T], which: NearMissSet) -> Sequence[T]:
+    """Deal near misses out in turn, which keeps the two sets disjoint and alike."""
+    return members[("train", "eval").index(which) :: 2]
