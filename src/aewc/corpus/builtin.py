@@ -98,7 +98,7 @@ class _Writer:
         return f"{self.word('counts') if many else article} {noun}", many
 
     def fill(self, template: str) -> str:
-        """Replace `{list}` with one of its words, and `{one group}` or `{many group}` with nouns."""
+        """Replace `{list}` with a word of it, and `{one group}` or `{many group}` with nouns."""
         return re.sub(r"\{(?:(one|many) )?(\w+)\}", self.slot, template)
 
     def slot(self, match: re.Match[str]) -> str:
@@ -106,8 +106,8 @@ class _Writer:
         return self.noun_phrase(kind, number)[0] if number else self.word(kind)
 
     def tags(self) -> str:
-        if self.draw() < 0.3:
+        if self.draw() < 0.25:
             return ""
-        share = 0.2 + 0.75 * self.draw()
+        share = 0.45 + 0.75 * self.draw()
         tags = [self.pick(kind) for kind in self.words["tags"].values() if self.draw() < share]
         return "".join(f", {tag}" for tag in sorted(tags, key=lambda _: self.draw()))

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from statistics import median
 
 from aewc.corpus.table import name_key
 
@@ -73,12 +72,16 @@ def _reads_as_header(first: Row, below: list[Row], names: Collection[str]) -> bo
     return (
         len(first) > 1
         and not any(top in cells for top, cells in columns if top.strip())
-        and any(median(map(_words, cells)) > 2 * max(_words(top), 1) for top, cells in columns)
+        and any(_mean_words(cells) > 2 * max(_words(top), 1) for top, cells in columns)
     )
 
 
 def _words(cell: str) -> int:
     return len(cell.split())
+
+
+def _mean_words(cells: Collection[str]) -> float:
+    return sum(map(_words, cells)) / len(cells)
 
 
 def _is_number(cell: str) -> bool:
