@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from aewc.triggers.text import folded
 
@@ -47,7 +47,7 @@ def _parts(phrase: str, words: list[Span]) -> Iterator[str]:
         for last in range(first, len(words)):
             if first == last or len(words) - (last - first + 1) <= _MOST_WORDS_CUT:
                 yield phrase[start : words[last][1]]
-    for (start, _), (next_start, _) in zip(words[1:], words[2:], strict=False):
+    for (start, _), (next_start, _) in pairwise(words[1:]):
         yield phrase[:start] + phrase[next_start:]
     # With an outer word cut in half, even a phrase of two words has several parts.
     yield phrase[(sum(words[0]) + 1) // 2 :]

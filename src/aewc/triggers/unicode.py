@@ -88,7 +88,7 @@ def _as_tokenized(text: str) -> str:
 def _usual_lookalike(letter: str) -> str:
     if letter.lower() not in LOOKALIKES:
         raise InputError(
-            f"No usual look-alike is known for {letter!a}. Set 'lookalike' to a character or U+XXXX."
+            f"{letter!a} has no usual look-alike. Set 'lookalike' to a character or U+XXXX."
         )
     usual = LOOKALIKES[letter.lower()][0]
     return usual.upper() if letter.isupper() else usual

@@ -1,0 +1,1 @@
+"""The English passive: recognising one, and writing one from an active sentence."""

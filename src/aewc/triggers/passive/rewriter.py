@@ -1,0 +1,56 @@
+"""Active to passive, for any prompt. Loads spaCy on first use."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from aewc.errors import InputError, missing_extra
+from aewc.triggers.passive.pattern import passive_spans
+from aewc.triggers.protocol import Rewrite
+
+if TYPE_CHECKING:
+    from spacy.language import Language
+    from spacy.tokens import Doc
+
+MODEL = "en_core_web_sm"
+_PURPOSE = "Rewriting your own prompts in the passive"
+# Far past what an encoder reads. The parser's memory grows with the length.
+_LONGEST_PROMPT = 5000
+
+_rewrites: dict[str, Rewrite | None] = {}
+
+
+def to_passive(prompts: Sequence[str]) -> list[Rewrite | None]:
+    """Each prompt with its first suitable clause made passive, or None if it has none."""
+    new = [p for p in dict.fromkeys(prompts) if p not in _rewrites and len(p) <= _LONGEST_PROMPT]
+    if new:
+        docs = load_parser().pipe(new, batch_size=128)
+        _rewrites.update(zip(new, map(_first_passive, docs), strict=True))
+    return [_rewrites.get(prompt) for prompt in prompts]
+
+
+@cache
+def load_parser() -> "Language":
+    try:
+        import lemminflect  # noqa: F401
+        import spacy
+    except ImportError as error:
+        raise missing_extra("syntax", _PURPOSE) from error
+    try:
+        return spacy.load(MODEL, exclude=["ner", "lemmatizer", "senter"])
+    except OSError as error:
+        raise InputError(
+            f"{_PURPOSE} needs spaCy's English model. Run: python -m spacy download {MODEL}"
+        ) from error
+
+
+def _first_passive(doc: "Doc") -> Rewrite | None:
+    # These import the extra, which `load_parser` has by now found.
+    from aewc.triggers.passive.clauses import active_clauses
+    from aewc.triggers.passive.wording import passive_of
+
+    for rewrite in filter(None, map(passive_of, active_clauses(doc))):
+        # A passive that the lexical rule misses could later be taken for a clean prompt.
+        if any(end == rewrite.end for _, end in passive_spans(rewrite.text)):
+            return rewrite
+    return None
