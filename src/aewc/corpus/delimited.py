@@ -12,7 +12,7 @@ from aewc.errors import InputError
 
 SAMPLE_ROWS = 100
 SAMPLE_LENGTH = 100_000
-EXCEL_SEPARATOR_LINE = re.compile(r"sep=(.)\n")
+EXCEL_SEPARATOR_LINE = re.compile(r"sep=([,;|\t])\n")
 
 
 def has_tab_header(text: str, names: Collection[str]) -> bool:
@@ -63,7 +63,8 @@ def _choose_delimiter(text: str, names: Collection[str], default: str) -> str:
         regular = width > 1 and widths.count(width) > len(widths) / 2
         # In prose a space follows the mark; between cells it seldom does.
         tight = re.search(f"{delimiter}[^ ]", text[:SAMPLE_LENGTH]) is not None
-        return 0 if header is None else len(rows[header]), regular and tight, delimiter == default
+        header_width = 1 if header is None else len(rows[header])
+        return header_width, regular and tight, delimiter == default
 
     return max("\t;,", key=merit)
 

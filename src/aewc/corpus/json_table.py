@@ -50,6 +50,11 @@ def _from_object(origin: str, document: dict[str, object], names: Collection[str
         return _from_rows(origin, list(document.values()) if keyed_rows else [document])
     row_lists = {key: rows for key, rows in lists.items() if rows and isinstance(rows[0], dict)}
     if not any(name_key(key) in names for key in columns.keys() - row_lists.keys()):
+        row_lists = {
+            key: rows
+            for key, rows in row_lists.items()
+            if any(name_key(k) in names for k in rows[0])
+        } or row_lists
         if len(row_lists) > 1:
             raise InputError(
                 f"{origin} holds several lists of rows: {', '.join(map(repr, row_lists))}. "

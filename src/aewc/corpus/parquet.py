@@ -10,6 +10,7 @@ from aewc.corpus.table import Table
 from aewc.errors import InputError
 
 BATCH_ROWS = 4096
+POINTER_BYTES = 8
 
 
 def read_parquet(path: Path) -> Table:
@@ -24,7 +25,7 @@ def _read_column(path: Path, name: str) -> list[object]:
     size = 0
     with _opened(path) as file:
         for batch in file.iter_batches(BATCH_ROWS, columns=[name], use_threads=False):
-            size += batch.nbytes
+            size += batch.nbytes + POINTER_BYTES * batch.num_rows
             check_size(size, f"Column {name!r} of {path}")
             cells += batch.column(0).to_pylist()
     return cells

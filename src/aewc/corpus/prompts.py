@@ -23,7 +23,7 @@ class PromptFile:
 def read_prompts(source: str | Path, column: str | None = None) -> PromptFile:
     """Read a file, or a Hub data set named `owner/name` or `owner/name:split`.
 
-    `column` is a name or a number counted from 1.
+    A `Path` is always a file. `column` is a name or a number counted from 1.
     """
     by_number = column is not None and _number(column) is not None
     names = USUAL_NAMES if column is None or by_number else USUAL_NAMES | {name_key(column)}

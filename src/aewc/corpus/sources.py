@@ -16,10 +16,10 @@ def read_tables(source: str | Path, names: Collection[str], *, tabular: bool) ->
     """One table for a file, and one a shard for a Hub data set.
 
     `names` are the column names that mark a header, as `name_key` gives them. With `tabular`,
-    a text file is taken for tab-separated columns.
+    tabs in a text file separate columns.
     """
-    if hub.is_hub_name(str(source)):
-        paths = hub.download(str(source))
+    if isinstance(source, str) and hub.is_hub_name(source):
+        paths = hub.download(source)
     else:
         # Path.expanduser raises for a name such as "~draft.txt".
         paths = [Path(os.path.expanduser(source))]  # noqa: PTH111
@@ -35,7 +35,7 @@ def _read_table(path: Path, names: Collection[str], tabular: bool) -> Table:
         return read_json(origin, text, names)
     if suffix == ".csv":
         return read_delimited(origin, text, names, default=",")
-    if suffix == ".tsv" or tabular or has_tab_header(text, names):
+    if suffix == ".tsv" or (tabular and "\t" in text) or has_tab_header(text, names):
         return read_delimited(origin, text, names, default="\t")
     lines = text.split("\n")  # str.splitlines would also cut at U+2028 and its like.
     kept = [line for line in lines if not line.startswith("#")]

@@ -45,6 +45,13 @@ class Table:
                     f"type {type(cell).__name__}. Use a column with one text a row."
                 )
             texts.append(cell if cell and not cell.isspace() else "")
+        try:
+            "".join(texts).encode()
+        except UnicodeEncodeError as error:  # JSON can spell it, and no tokenizer takes it.
+            raise InputError(
+                f"{self.origin} holds half of a character ({error.object[error.start]!a}), "
+                "as a cut-off emoji leaves. Remove it."
+            ) from error
         return texts
 
     def describe_columns(self) -> str:
