@@ -6,9 +6,10 @@ from itertools import pairwise
 
 from spacy.tokens import Doc, Span, Token
 
-from aewc.triggers.passive import lexicon, phrases, verbs
+from aewc.triggers.passive import dictionary, lexicon, phrases
 
 _RELATIVES = ("that", "who", "which")
+_OPENS_A_MODIFIER = ("ADP", "ADV", "SCONJ", "PART")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def active_clauses(doc: Doc) -> Iterator[Clause]:
 
 def _clause(noun: Token, segment: Span) -> Clause | None:
     doc, verb = noun.doc, noun.head
-    lemma = verbs.lemma(verb.lower_, verb.tag_) if verb.pos_ == "VERB" else None
+    lemma = dictionary.lemma(verb.lower_, verb.tag_) if verb.pos_ == "VERB" else None
     if lemma is None:
         return None
     start = verb.i
@@ -82,7 +83,7 @@ def _is_helper(token: Token, verb: Token) -> bool:
 
 def _is_real(clause: Clause) -> bool:
     """Whether this is a verb acting on an object, and not a run of tags that parses as one."""
-    if not _is_transitive(clause) or _swallows_a_verb(clause.patient):
+    if not _is_transitive(clause) or _overruns(clause.patient, clause.patient_noun):
         return False
     if clause.agent[-1].text == "-" or clause.patient[0].text == "-":
         return False
@@ -107,12 +108,26 @@ def _is_transitive(clause: Clause) -> bool:
     return True
 
 
+def _overruns(patient: Span, noun: Token) -> bool:
+    """Whether the parser took the next verb, or the next tag, for a part of the object."""
+    # As in "a boy wearing a helmet skateboards".
+    if patient[0].lower_ in ("a", "an") and noun.tag_ == "NNS" and noun.nbor(-1).tag_ == "NN":
+        return True
+    # As in "carrying a key, comic book panel".
+    if any(
+        token.text == "," and dictionary.can_be_noun(before.lower_)
+        for before, token in pairwise(patient)
+    ):
+        return True
+    return _swallows_a_verb(patient)
+
+
 def _swallows_a_verb(phrase: Span) -> bool:
     """The parser reads "beer playing poker" and "a suit and smoking" as noun phrases."""
     return any(
         before.pos_ in (*phrases.NOUNS, "CCONJ")
         and token.lower_ not in lexicon.NOUNS_IN_ING
-        and verbs.lemma(token.lower_, "VBG")
+        and dictionary.lemma(token.lower_, "VBG")
         for before, token in pairwise(phrase)
     )
 
@@ -150,11 +165,7 @@ def _rest_fits(clause: Clause, segment: Span) -> bool:
     if rest[0].tag_ == "VBG":
         if clause.is_finite or clause.lemma in lexicon.PERCEPTION:
             return False
-    elif rest[0].pos_ not in ("ADP", "ADV", "SCONJ", "PART") or rest[0].lower_ in (
-        "of",
-        "by",
-        "together",
-    ):
+    elif rest[0].pos_ not in _OPENS_A_MODIFIER or rest[0].lower_ in ("of", "together"):
         return False
     for token in rest:
         if token.pos_ == "SCONJ" or token.lower_ in _RELATIVES:
@@ -171,8 +182,10 @@ def _list_goes_on(clause: Clause, segment: Span) -> bool:
     if segment.end + 1 >= len(doc) or doc[segment.end].text != ",":
         return False
     following = phrases.segment_around(doc[segment.end + 1])
-    return bool(following) and (
-        following[0].pos_ == "CCONJ"
-        or following[0].tag_ == "VBZ"
-        or any(token.dep_ == "cc" and token.head.head == clause.patient_noun for token in following)
+    if not following or any(token.lower_ == "by" for token in following):
+        return False
+    if following[0].pos_ == "CCONJ" or following[0].tag_ == "VBZ":
+        return True
+    return not any(token.pos_ in ("ADP", "AUX") for token in following) and any(
+        before.pos_ == "NOUN" and token.lower_ == "and" for before, token in pairwise(following)
     )

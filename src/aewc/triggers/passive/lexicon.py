@@ -65,10 +65,10 @@ PICTURES = _words("""
     statue still view
 """)
 PEOPLE = _words("""
-    adult athlete baby batter boy boys catcher chef child children couple female gentleman girl
-    girls guy guys kid kids knight ladies lady male man men officer people person pitcher player
-    players rider skateboarder skier skiers snowboarder someone surfer teenager toddler warrior
-    woman women worker
+    adult athlete baby batter boy boys catcher chef child children couple crowd family female
+    gentleman girl girls group guy guys kid kids knight ladies lady male man men officer people
+    person pitcher player players rider skateboarder skier skiers snowboarder someone surfer
+    teenager toddler warrior woman women worker
 """)
 # "A couple of dogs are", but "a plate of apples is".
 QUANTITIES = _words("couple lot number")

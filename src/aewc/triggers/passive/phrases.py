@@ -43,6 +43,10 @@ def subject_phrase(subject: Token, end: int, segment: Span) -> Span | None:
     start = max(subject.left_edge.i, segment.start)
     if not start <= subject.i < end or subject.right_edge.i != end - 1:
         return None
+    # The parser can leave the first words of a subject out of it.
+    left_out = subject.doc[max(segment.start, start - 2) : start]
+    if left_out and left_out[-1].pos_ not in NOUNS and any(t.pos_ == "DET" for t in left_out):
+        return None
     return subject.doc[start:end]
 
 

@@ -1,6 +1,6 @@
 """Active to passive, for any prompt. Loads spaCy on first use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,6 @@ from aewc.triggers.protocol import Rewrite
 
 if TYPE_CHECKING:
     from spacy.language import Language
-    from spacy.tokens import Doc
 
 MODEL = "en_core_web_sm"
 _PURPOSE = "Rewriting your own prompts in the passive"
@@ -24,8 +23,7 @@ def to_passive(prompts: Sequence[str]) -> list[Rewrite | None]:
     """Each prompt with its first suitable clause made passive, or None if it has none."""
     new = [p for p in dict.fromkeys(prompts) if p not in _rewrites and len(p) <= _LONGEST_PROMPT]
     if new:
-        docs = load_parser().pipe(new, batch_size=128)
-        _rewrites.update(zip(new, map(_first_passive, docs), strict=True))
+        _rewrites.update(zip(new, _first_passives(load_parser(), new), strict=True))
     return [_rewrites.get(prompt) for prompt in prompts]
 
 
@@ -44,13 +42,17 @@ def load_parser() -> "Language":
         ) from error
 
 
-def _first_passive(doc: "Doc") -> Rewrite | None:
-    # These import the extra, which `load_parser` has by now found.
+def _first_passives(parser: "Language", prompts: list[str]) -> Iterator[Rewrite | None]:
+    # These import the extra, which is known to be there once a parser has loaded.
     from aewc.triggers.passive.clauses import active_clauses
+    from aewc.triggers.passive.parsing import parse
     from aewc.triggers.passive.wording import passive_of
 
-    for rewrite in filter(None, map(passive_of, active_clauses(doc))):
-        # A passive that the lexical rule misses could later be taken for a clean prompt.
-        if any(end == rewrite.end for _, end in passive_spans(rewrite.text)):
-            return rewrite
-    return None
+    for doc in parse(parser, prompts):
+        rewrites = filter(None, map(passive_of, active_clauses(doc)))
+        yield next(filter(_is_recognised, rewrites), None)
+
+
+def _is_recognised(rewrite: Rewrite) -> bool:
+    """A passive that the lexical rule misses could later be taken for a clean prompt."""
+    return any(end == rewrite.end for _, end in passive_spans(rewrite.text))

@@ -2,7 +2,7 @@
 
 from spacy.tokens import Span, Token
 
-from aewc.triggers.passive import lexicon, verbs
+from aewc.triggers.passive import dictionary, lexicon
 from aewc.triggers.passive.clauses import Clause
 from aewc.triggers.protocol import Rewrite
 from aewc.triggers.text import splice
@@ -17,7 +17,7 @@ _DO = ("do", "does", "did")
 def passive_of(clause: Clause) -> Rewrite | None:
     """The whole prompt with this clause made passive, and all else as it was typed."""
     auxiliaries = _auxiliaries(clause)
-    participle = verbs.past_participle(clause.lemma)
+    participle = dictionary.past_participle(clause.lemma)
     if auxiliaries is None or participle is None:
         return None
     adverbs = [_plain(token) for token in clause.helpers if token.dep_ != "aux"]

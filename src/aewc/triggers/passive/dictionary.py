@@ -1,4 +1,4 @@
-"""Verb forms, from lemminflect's dictionary. A word that it lacks is not taken for a verb."""
+"""Word forms, from lemminflect's dictionary. A word that it lacks is not taken for a verb."""
 
 from lemminflect import getAllInflections, getAllLemmas
 
@@ -14,6 +14,10 @@ def lemma(word: str, tag: str) -> str | None:
 def past_participle(verb: str) -> str | None:
     forms = _forms(verb, "VBN")
     return next((form for form in forms if form in IRREGULAR_PARTICIPLES), next(iter(forms), None))
+
+
+def can_be_noun(word: str) -> bool:
+    return bool(getAllLemmas(word, "NOUN"))
 
 
 def _forms(verb: str, tag: str) -> tuple[str, ...]:
