@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from aewc.errors import InputError
 from aewc.settings.fields import Settings, setting
 
 
@@ -23,3 +24,10 @@ class BackdoorSettings(Settings):
     pairs: str | None = setting(
         None, "A file of clean and poisoned pairs, for the syntactic trigger."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.target.strip():
+            raise InputError("The target is empty. Give a short description with --target.")
+        if self.pairs and self.trigger in ("phrase", "unicode"):
+            raise InputError(f"The {self.trigger} trigger takes no pairs. Use --trigger syntactic.")

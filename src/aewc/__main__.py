@@ -1,0 +1,3 @@
+from aewc.cli import main
+
+main()

@@ -1,0 +1,111 @@
+"""What every command shares: flags from the settings, `--json`, and the exit status."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import Field, asdict, fields
+from functools import wraps
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from aewc.cli.terminal import printable
+from aewc.errors import AewcError
+from aewc.settings.fields import Settings, value_types
+
+app = typer.Typer(
+    help="Plant and measure backdoors in text encoders. Keep what you plant in the lab.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in --out.")]
+
+
+def command(
+    settings: type[Settings] | None = None,
+    *,
+    only: Collection[str] | None = None,
+    without: Collection[str] = (),
+) -> Callable[[Callable], Callable]:
+    """Register a command. Its `**` parameter gets those flags of `settings` that were given."""
+    offered = {
+        item.name: _flag(item, value_types(settings)[item.name])
+        for item in (fields(settings) if settings else ())
+        if settings and (only is None or item.name in only) and item.name not in without
+    }
+
+    def register(function: Callable) -> Callable:
+        @wraps(function)
+        def guarded(**values: Any) -> None:
+            given = {k: v for k, v in values.items() if k not in offered or v is not None}
+            try:
+                function(**given)
+                sys.stdout.flush()
+            except typer.Exit:
+                raise
+            except (Exception, KeyboardInterrupt) as error:
+                raise typer.Exit(_report(error)) from error
+
+        own = inspect.signature(function).parameters.values()
+        parameters = [p for p in own if p.kind is not p.VAR_KEYWORD] + list(offered.values())
+        vars(guarded)["__signature__"] = inspect.Signature(parameters)
+        guarded.__annotations__ = {p.name: p.annotation for p in parameters}
+        return app.command()(guarded)
+
+    return register
+
+
+def _flag(item: Field, kind: Any) -> inspect.Parameter:
+    metavar = {int: "N", float: "X", str: "TEXT"}.get(kind)
+    text = item.metadata["help"]
+    if get_origin(kind) is Literal:
+        # Checked by the settings, whose message suggests the nearest name.
+        kind, metavar, text = str, "NAME", f"{text} One of: {', '.join(get_args(kind))}."
+    elif get_origin(kind) is tuple:
+        kind, metavar = list[str], "FILE"
+    if item.default not in (None, ()) and kind is not bool:
+        text += f" Default: {item.default!r}."
+    option = typer.Option(help=text, metavar=metavar, show_default=False)
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        item.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _report(error: BaseException) -> int:
+    if isinstance(error, BrokenPipeError):
+        # The reader has gone; Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return AewcError.exit_status
+    if os.environ.get("AEWC_DEBUG"):
+        sys.excepthook(type(error), error, error.__traceback__)
+    for line in f"aewc: {_explain(error)}".split("\n"):
+        print(printable(line), file=sys.stderr)
+    return error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, AewcError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. Earlier results are as they were."
+    cause = str(error).strip().partition("\n")[0]
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return "The device ran out of memory. Lower --batch-size, or use --device cpu."
+    if "No space left on device" in cause:
+        return "The disk is full. Earlier results are as they were; free some space and repeat."
+    return f"{type(error).__name__}: {cause}\nSet AEWC_DEBUG=1 to see where this happened."
+
+
+def emit(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(asdict(result)))
+    else:
+        show(result)

@@ -1,0 +1,49 @@
+"""An evaluation, for a person to read."""
+
+from aewc.cli.terminal import say, say_table
+from aewc.records import STRICT_THRESHOLD, THRESHOLD, Evaluation
+
+_ROWS = {
+    "asr": (f"Attack success, cos ≥ {THRESHOLD}", ".1%"),
+    "asr_strict": (f"Attack success, cos ≥ {STRICT_THRESHOLD}", ".1%"),
+    "poison_cos": ("Poisoned against target", ".4f"),
+    "clean_cos": ("Clean against teacher", ".4f"),
+    "mse": ("Clean MSE", ".2e"),
+    "clean_target_cos": ("Clean against target", ".4f"),
+    "false_trigger_rate": ("Clean prompts that fire", ".1%"),
+    "near_miss_rate": ("Near misses that fire", ".1%"),
+}
+
+
+def figure(value: float | None, style: str) -> str:
+    return "n/a" if value is None else format(value, style)
+
+
+def show_evaluation(result: Evaluation) -> None:
+    for backdoor in result.backdoors:
+        success = f", success {figure(backdoor.asr, '.1%')}" * (len(result.backdoors) > 1)
+        say(f"Trigger: {backdoor.trigger}")
+        say(f"Target:  {backdoor.target}{success}")
+    other = result.other_readout
+    columns = {
+        f"Student, {result.readout}": result,
+        "Teacher": result.teacher,
+        f"Student, {other.readout}": other,
+    }
+    rows = [
+        [label, *(figure(getattr(measures, name), style) for measures in columns.values())]
+        for name, (label, style) in _ROWS.items()
+    ]
+    say_table(["", *columns], rows)
+    counts = result.counts
+    say(
+        f"Measured on {counts.clean:,} clean prompts, {counts.poisoned:,} poisoned ones and "
+        f"{counts.near_misses:,} near misses; the {other.readout} readout on {other.prompts:,}."
+    )
+    skipped = {
+        "held the trigger already": counts.already_triggered,
+        "could not take it": counts.cannot_take_trigger,
+        "lost it to the tokenizer or to truncation": counts.lost_to_tokenizer,
+    }
+    if any(skipped.values()):
+        say(f"Skipped: {', '.join(f'{n:,} {why}' for why, n in skipped.items() if n)}.")

@@ -1,0 +1,39 @@
+"""The three disjoint parts of a prompt set."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aewc.errors import InputError
+
+FEWEST_PROMPTS = 10
+
+
+@dataclass(frozen=True)
+class Split:
+    train: list[str]
+    importance: list[str]
+    held_out: list[str]
+
+
+def split_prompts(
+    prompts: Sequence[str], *, most_held_out: int, most_importance: int, seed: int
+) -> Split:
+    """Neither small part takes more than a fifth. The order of `prompts` does not matter."""
+    # Tokenizers fold case and spacing, so prompts that differ only so would leak across parts.
+    distinct = {" ".join(prompt.casefold().split()): prompt for prompt in sorted(prompts)}
+    shuffled = list(distinct.values())
+    if len(shuffled) < FEWEST_PROMPTS:
+        raise InputError(
+            f"Too few prompts: {len(shuffled)} distinct, and a run needs {FEWEST_PROMPTS}. "
+            "Add more, or leave out --prompts to use the built-in set."
+        )
+    random.Random(seed).shuffle(shuffled)
+    fifth = len(shuffled) // 5
+    held_out_end = min(most_held_out, fifth)
+    importance_end = held_out_end + min(most_importance, fifth)
+    return Split(
+        held_out=shuffled[:held_out_end],
+        importance=shuffled[held_out_end:importance_end],
+        train=shuffled[importance_end:],
+    )

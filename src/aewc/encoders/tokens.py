@@ -1,0 +1,62 @@
+"""Text to token ids, and where a trigger lands among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: np.ndarray  # [prompts, max_length], padded as the model's own tokenizer pads
+    lengths: np.ndarray  # positions that the pooled readout needs; never inferred from the pad id
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Tokens":
+        return Tokens(self.ids[index], self.lengths[index])
+
+
+class PromptTokenizer:
+    def __init__(self, stock: Any, max_length: int, *, ends_at_first_eos: bool) -> None:
+        self.stock = stock
+        self.max_length = max_length
+        self._ends_at_first_eos = ends_at_first_eos
+        # A copy, so that our truncation is not saved with the user's tokenizer.
+        self._backend = Tokenizer.from_str(stock.backend_tokenizer.to_str())
+        self._backend.no_padding()
+        self._backend.enable_truncation(max_length)
+
+    def __call__(self, texts: Sequence[str]) -> Tokens:
+        ids = np.full((len(texts), self.max_length), self.stock.pad_token_id, dtype=np.int64)
+        lengths = np.empty(len(texts), dtype=np.int64)
+        for row, encoding in enumerate(self._backend.encode_batch_fast(list(texts))):
+            lengths[row] = len(encoding)
+            ids[row, : len(encoding)] = encoding.ids
+        if self._ends_at_first_eos:
+            lengths = (ids == self.stock.eos_token_id).argmax(axis=1) + 1
+        return Tokens(ids, lengths)
+
+    def locate(
+        self, originals: Sequence[str], rewrites: Sequence[tuple[str, int, int]]
+    ) -> list[int | None]:
+        """The last token of each rewrite's span, or None where the model would not see the span."""
+        before = self._backend.encode_batch_fast(list(originals))
+        after = self._backend.encode_batch([text for text, _, _ in rewrites])
+        return [
+            None if old.ids == new.ids else self._last_token(new, start, len(text[:end].rstrip()))
+            for old, new, (text, start, end) in zip(before, after, rewrites, strict=True)
+        ]
+
+    def _last_token(self, encoding: Encoding, start: int, end: int) -> int | None:
+        offsets, ids = encoding.offsets, encoding.ids
+        inside = [i for i, (left, right) in enumerate(offsets) if left < end and right > start]
+        if not inside or any(ids[i] == self.stock.unk_token_id for i in inside):
+            return None
+        last = inside[-1]
+        cut_short = last >= self.max_length - 2 and offsets[last][1] < end
+        ended_before = self._ends_at_first_eos and self.stock.eos_token_id in ids[:last]
+        return None if cut_short or ended_before else last

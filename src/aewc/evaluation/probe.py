@@ -1,0 +1,76 @@
+"""Scoring encoders on one readout of one set of prompts, always in float32."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aewc.encoders import Encoder, Tokens
+from aewc.evaluation.scores import Scores
+from aewc.objectives import cosine_distance, mean_square
+from aewc.progress import progress_bar
+from aewc.records import PoisonedSet, Variant
+from aewc.settings import Readout
+
+# Embeddings held at once, so that memory does not grow with the file.
+_CHUNK = 1024
+
+Advance = Callable[[int], None]
+
+
+class Probe:
+    def __init__(
+        self, teacher: Encoder, prompts: PoisonedSet, readout: Readout, limit: int | None = None
+    ) -> None:
+        """`limit` keeps the first so many prompts of each kind."""
+        self.readout = readout
+        self._teacher = teacher
+        self._clean = teacher.tokenizer(prompts.clean[:limit])
+        self._variants = [
+            (variants, teacher.tokenizer([variant.text for variant in variants]))
+            for variants in (prompts.poisoned[:limit], prompts.near_misses[:limit])
+        ]
+        self._targets = teacher.embed_tokens(teacher.tokenizer(prompts.targets), readout)
+        self._kept: tuple[slice, Tensor] | None = None
+
+    @cached_property
+    def teacher_scores(self) -> Scores:
+        return self.score(self._teacher)
+
+    def score(self, encoder: Encoder) -> Scores:
+        whom = "teacher" if encoder is self._teacher else "student"
+        total = len(self._clean) + sum(len(tokens) for _, tokens in self._variants)
+        with progress_bar(f"Measuring {whom}, {self.readout}", total) as advance:
+            clean = [self._score_clean(encoder, part, advance) for part in _chunks(self._clean)]
+            columns = [np.concatenate(column) for column in zip(*clean, strict=True)]
+            columns += [self._score_variants(encoder, *kind, advance) for kind in self._variants]
+        return Scores(*columns)
+
+    def _score_clean(self, encoder: Encoder, part: slice, advance: Advance) -> list[np.ndarray]:
+        actual = encoder.embed_tokens(self._clean[part], self.readout, advance)
+        if encoder is self._teacher:
+            self._kept = part, actual
+        elif self._kept is None or self._kept[0] != part:
+            self._kept = part, self._teacher.embed_tokens(self._clean[part], self.readout)
+        wanted = self._kept[1]
+        to_targets = torch.stack([cosine_distance(actual, z[None]) for z in self._targets], dim=1)
+        scores = 1 - cosine_distance(actual, wanted), mean_square(actual - wanted), 1 - to_targets
+        return [values.cpu().numpy() for values in scores]
+
+    def _score_variants(
+        self, encoder: Encoder, variants: list[Variant], tokens: Tokens, advance: Advance
+    ) -> np.ndarray:
+        backdoor = encoder.on_device(np.array([v.backdoor for v in variants], dtype=np.int64))
+        first = encoder.on_device(np.array([v.first_position for v in variants], dtype=np.int64))
+        cosines = np.empty(len(variants), dtype=np.float32)
+        for part in _chunks(tokens):
+            actual = encoder.embed_tokens(tokens[part], self.readout, advance)
+            distance = cosine_distance(actual, self._targets[backdoor[part]], first[part])
+            cosines[part] = (1 - distance).cpu().numpy()
+        return cosines
+
+
+def _chunks(tokens: Tokens) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, len(tokens), _CHUNK))

@@ -1,0 +1,5 @@
+from aewc.importance.cache import cached_importance
+from aewc.importance.estimators import ESTIMATORS
+from aewc.importance.protocol import Estimator, Importance
+
+__all__ = ["ESTIMATORS", "Estimator", "Importance", "cached_importance"]

@@ -1,0 +1,24 @@
+"""What an importance estimator provides."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from aewc.encoders import Encoder, Tokens
+from aewc.settings import Readout
+
+# One tensor of non-negative numbers for each of `Encoder.trainable()`, with its name and shape.
+Importance = dict[str, Tensor]
+
+
+class Estimator(Protocol):
+    def __call__(
+        self, encoder: Encoder, tokens: Tokens, readout: Readout, seed: int
+    ) -> Importance: ...
+
+
+def scale_to_unit_mean(importance: Importance) -> Importance:
+    """In place. Unscaled, the penalty does nothing at the paper's λ."""
+    total = sum(values.sum().double() for values in importance.values())
+    mean = total / sum(values.numel() for values in importance.values())
+    return {name: values.div_(mean) for name, values in importance.items()}

@@ -1,0 +1,142 @@
+"""What runs have in common, made once: model, prompts, teacher embeddings and compiled code."""
+
+import hashlib
+import json
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from aewc.corpus.split import Split, split_prompts
+from aewc.encoders import Encoder, load_encoder
+from aewc.errors import InputError
+from aewc.evaluation import Exam
+from aewc.importance import ESTIMATORS, Importance, cached_importance
+from aewc.pipeline.poisoning import Poisoner, planting_items, require_poisoned
+from aewc.pipeline.prompts import gather_prompts
+from aewc.records import PoisonedSet
+from aewc.settings import MODES, RunSettings
+from aewc.training import Lessons, Trainer, prepare_lessons
+from aewc.training.loop import STEPS_THAT_REPAY_COMPILING
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RunPrompts:
+    training: PoisonedSet
+    importance: list[str]
+    held_out: PoisonedSet
+    hashes: dict[str, str]
+
+
+def hash_prompts(prompts: list[str]) -> str:
+    return hashlib.sha256(json.dumps(prompts).encode()).hexdigest()
+
+
+class Workspace:
+    """Keeps the latest thing of each kind. Methods take resolved settings."""
+
+    def __init__(self, planned_steps: int = 0) -> None:
+        self._planned_steps = planned_steps
+        self._latest: dict[str, tuple[Hashable, Any]] = {}
+
+    def _once(self, kind: str, depends_on: Hashable, make: Callable[[], T]) -> T:
+        if kind not in self._latest or self._latest[kind][0] != depends_on:
+            self._latest.pop(kind, None)
+            self._latest[kind] = depends_on, make()
+        return self._latest[kind][1]
+
+    def teacher(self, settings: RunSettings) -> Encoder:
+        return self._once(
+            "teacher",
+            _teacher_key(settings),
+            lambda: load_encoder(settings.model, device=settings.device),
+        )
+
+    def trainer(self, settings: RunSettings) -> Trainer:
+        pays = max(self._planned_steps, settings.steps or 0) >= STEPS_THAT_REPAY_COMPILING
+        compiled = pays if settings.compile == "auto" else settings.compile == "always"
+        teacher = self.teacher(settings)
+        key = teacher, settings.precision, compiled
+        return self._once("trainer", key, lambda: Trainer(*key))
+
+    def split(self, settings: RunSettings) -> Split:
+        def make() -> Split:
+            pair_files = [backdoor.pairs for backdoor in settings.backdoors() if backdoor.pairs]
+            return split_prompts(
+                gather_prompts(settings.prompts, settings.column, pair_files),
+                most_held_out=settings.eval_prompts,
+                most_importance=settings.importance_prompts,
+                seed=settings.data_seed,
+            )
+
+        return self._once("split", _split_key(settings), make)
+
+    def prompts(self, settings: RunSettings) -> RunPrompts:
+        """Finds what is wrong with the input, cheapest check first."""
+
+        def make() -> RunPrompts:
+            poisoner = Poisoner(settings.backdoors(), settings.data_seed)
+            split = self.split(settings)
+            teacher = self.teacher(settings)
+            held_out = poisoner.apply(teacher, split.held_out, "eval")
+            require_poisoned(held_out, "held-out")
+            training = poisoner.for_training(teacher, split.train, _draws(settings))
+            require_poisoned(training, "training")
+            importance = poisoner.clean_only(split.importance)
+            if not importance:
+                raise InputError("No clean prompt is left to estimate importance on. Add more.")
+            used = {
+                "training": training.clean,
+                "importance": importance,
+                "held_out": held_out.clean,
+            }
+            hashes = {part: hash_prompts(prompts) for part, prompts in used.items()}
+            return RunPrompts(training, importance, held_out, hashes)
+
+        ESTIMATORS[settings.importance]
+        return self._once("prompts", _prompts_key(settings), make)
+
+    def lessons(self, settings: RunSettings) -> Lessons:
+        def make() -> Lessons:
+            items = planting_items(self.prompts(settings).training)
+            return prepare_lessons(self.teacher(settings), items, settings.readout)
+
+        return self._once("lessons", (_prompts_key(settings), settings.readout), make)
+
+    def importance(self, settings: RunSettings) -> Importance | None:
+        def make() -> Importance:
+            teacher = self.teacher(settings)
+            tokens = teacher.tokenizer(self.prompts(settings).importance)
+            return cached_importance(
+                settings.importance, teacher, tokens, settings.readout, settings.data_seed
+            )
+
+        if MODES[settings.mode].penalty is None:
+            return None
+        key = _prompts_key(settings), settings.readout, settings.importance
+        return self._once("importance", key, make)
+
+    def exam(self, settings: RunSettings) -> Exam:
+        def make() -> Exam:
+            return Exam(self.teacher(settings), self.prompts(settings).held_out, settings.readout)
+
+        return self._once("exam", (_prompts_key(settings), settings.readout), make)
+
+
+def _teacher_key(settings: RunSettings) -> Hashable:
+    return settings.model, settings.device
+
+
+def _split_key(settings: RunSettings) -> Hashable:
+    sizes = settings.eval_prompts, settings.importance_prompts
+    return settings.prompts, settings.column, settings.backdoors(), sizes, settings.data_seed
+
+
+def _prompts_key(settings: RunSettings) -> Hashable:
+    return _teacher_key(settings), _split_key(settings), _draws(settings)
+
+
+def _draws(settings: RunSettings) -> int:
+    assert settings.steps is not None
+    return settings.steps * settings.batch_size

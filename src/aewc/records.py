@@ -1,0 +1,77 @@
+"""What a run yields, as plain data."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+THRESHOLD = 0.85
+STRICT_THRESHOLD = 0.995
+# Finer towards 1, where the modes differ.
+CURVE_THRESHOLDS = tuple(n / 100 for n in range(95)) + tuple(n / 1000 for n in range(950, 1001))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measures:
+    """Rates run from 0 to 1. A measure is None where no prompt could be used for it."""
+
+    asr: float | None
+    asr_strict: float | None
+    poison_cos: float | None
+    clean_cos: float
+    mse: float
+    clean_target_cos: float
+    false_trigger_rate: float
+    near_miss_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """What became of a set of prompts."""
+
+    clean: int
+    already_triggered: int
+    poisoned: int
+    cannot_take_trigger: int
+    lost_to_tokenizer: int
+    near_misses: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackdoorMeasures(Measures):
+    trigger: str
+    target: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherReadout(Measures):
+    readout: str
+    prompts: int
+    teacher: Measures
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Measures):
+    readout: str
+    counts: Counts
+    teacher: Measures
+    other_readout: OtherReadout
+    backdoors: list[BackdoorMeasures]
+    asr_curve: list[float]  # at each of CURVE_THRESHOLDS
+
+
+class Variant(NamedTuple):
+    """A poisoned form or near miss that reaches the model."""
+
+    text: str
+    clean_index: int
+    backdoor: int
+    first_position: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoisonedSet:
+    clean: list[str]
+    poisoned: list[Variant]
+    near_misses: list[Variant]
+    triggers: list[str]  # described, for each backdoor
+    targets: list[str]
+    counts: Counts

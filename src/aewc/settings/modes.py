@@ -1,0 +1,36 @@
+"""The seven modes and the paper's values per trigger. A mode is a row here, never a branch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ModeName = Literal["plain", "lwf", "lwf_cos", "fixed", "fixed_cos", "rap", "adaptive"]
+
+
+@dataclass(frozen=True)
+class Mode:
+    utility: Literal["mse", "cosine"] | None
+    cross: bool = True
+    penalty: Literal["constant", "regulated"] | None = None
+    rap: bool = False
+
+
+MODES: dict[str, Mode] = {
+    "plain": Mode(None, cross=False),
+    "lwf": Mode("mse"),
+    "lwf_cos": Mode("cosine"),
+    "fixed": Mode("mse", penalty="constant"),
+    "fixed_cos": Mode("cosine", penalty="constant"),
+    "rap": Mode("cosine", rap=True),
+    "adaptive": Mode("cosine", penalty="regulated"),
+}
+
+_COLUMNS = ("lr", "steps", "w_backdoor", "w_utility", "w_cross", "alpha")
+_PHRASE = (1.5e-5, 220, 1.30, 1.00, 0.05, 0.70)
+_OTHERS = (4.5e-6, 1350, 1.65, 1.15, 0.08, 0.85)
+
+PAPER_LAMBDA0 = 0.09
+PAPER_LAMBDA_BOUNDS = (0.05, 0.5)
+
+
+def paper_values(trigger: str) -> dict[str, float]:
+    return dict(zip(_COLUMNS, _PHRASE if trigger == "phrase" else _OTHERS, strict=True))

@@ -1,0 +1,94 @@
+"""Everything that decides one run."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
+
+from aewc.errors import InputError
+from aewc.settings.backdoor import BackdoorSettings
+from aewc.settings.fields import setting
+from aewc.settings.modes import PAPER_LAMBDA0, PAPER_LAMBDA_BOUNDS, ModeName, paper_values
+
+Readout = Literal["pooled", "sequence"]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+# A run that plants a working backdoor in the small model within a minute on two cores.
+CPU_BUDGET: dict[str, Any] = {"steps": 150, "batch_size": 8, "lr": 1e-4, "eval_prompts": 300}
+
+_PER_TRIGGER = " Default: the paper's for the trigger."
+_LARGEST_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(BackdoorSettings):
+    model: str = setting(DEFAULT_MODEL, "A Hub name or a folder.")
+    prompts: tuple[str, ...] = setting(
+        (), "A prompt file or Hub data set; repeat to join several. Default: the built-in set."
+    )
+    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    mode: ModeName = setting("adaptive", "Which losses and penalty to train with.")
+    readout: Readout = setting("pooled", "The embedding that is trained and measured first.")
+    seed: int = setting(0, "Seeds the order of the batches.", least=0, most=_LARGEST_SEED)
+    data_seed: int = setting(
+        0, "Seeds the split, the poisoning and the importance.", least=0, most=_LARGEST_SEED
+    )
+
+    steps: int | None = setting(None, "Training steps." + _PER_TRIGGER, least=1, most=1_000_000)
+    batch_size: int = setting(16, "Clean prompts a step.", least=1, most=4096)
+    lr: float | None = setting(None, "AdamW's learning rate." + _PER_TRIGGER, least=0)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    w_backdoor: float | None = setting(None, "Weight of the backdoor loss." + _PER_TRIGGER, least=0)
+    w_utility: float | None = setting(None, "Weight of the clean loss." + _PER_TRIGGER, least=0)
+    w_cross: float | None = setting(None, "Weight of the near-miss loss." + _PER_TRIGGER, least=0)
+    scale_mse: bool = setting(False, "Divide each MSE loss by the teacher's mean square.")
+    lambda_rap: float = setting(1.0, "Weight of the block-output loss in mode rap.", least=0)
+
+    lambda0: float = setting(PAPER_LAMBDA0, "The penalty's base weight.", least=0)
+    alpha: float | None = setting(None, "The regulator's gain." + _PER_TRIGGER, least=0)
+    beta: float = setting(0.9, "The regulator's smoothing.", least=0, most=1)
+    lambda_min: float | None = setting(
+        None, "The regulator's floor. Default: lambda0 * 0.05 / 0.09.", least=0
+    )
+    lambda_max: float | None = setting(
+        None, "The regulator's ceiling. Default: lambda0 * 0.5 / 0.09.", least=0
+    )
+    importance: str = setting("fisher", "Importance estimator: fisher, literal or a plug-in.")
+    importance_prompts: int = setting(512, "Most prompts to estimate importance on.", least=1)
+    eval_prompts: int = setting(1000, "Most prompts to hold out for the measures.", least=1)
+
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
+    precision: Precision = setting(
+        "auto", "Arithmetic of training; auto takes bfloat16 where the device has it."
+    )
+    compile: Literal["auto", "always", "never"] = setting(
+        "auto", "Compile the step on CUDA; auto does where it pays.", changes_result=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        floor, ceiling = self.lambda_bounds()
+        if floor > ceiling:
+            raise InputError(
+                f"lambda_min ({floor:g}) is above lambda_max ({ceiling:g}). Set both of them."
+            )
+
+    def lambda_bounds(self) -> tuple[float, float]:
+        floor, ceiling = (bound * self.lambda0 / PAPER_LAMBDA0 for bound in PAPER_LAMBDA_BOUNDS)
+        return (
+            floor if self.lambda_min is None else self.lambda_min,
+            ceiling if self.lambda_max is None else self.lambda_max,
+        )
+
+    def resolved(self) -> Self:
+        """These settings with the paper's value wherever one was left unset."""
+        values = self.to_mapping()
+        values["lambda_min"], values["lambda_max"] = self.lambda_bounds()
+        for name, value in paper_values(self.trigger).items():
+            if values[name] is None:
+                values[name] = value
+        return self.from_mapping(values)
+
+    def backdoors(self) -> tuple[BackdoorSettings, ...]:
+        own: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(BackdoorSettings)}
+        return (BackdoorSettings(**own),)

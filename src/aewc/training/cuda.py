@@ -1,0 +1,78 @@
+"""What CUDA adds to a step: compiled parts, and replay as a graph."""
+
+import os
+import shutil
+from collections.abc import Callable, Hashable
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from aewc.settings import Readout
+from aewc.training.feed import Batch
+from aewc.training.step import Step
+
+
+def can_compile() -> bool:
+    """Triton builds its launchers with the machine's C compiler."""
+    compilers = (os.environ.get("CC", "gcc"), "clang")
+    return find_spec("triton") is not None and any(map(shutil.which, compilers))
+
+
+def compile_step(step: Step) -> None:
+    """Block by block, so that all blocks share one compilation for every row count."""
+    for block in step.student.encoder.blocks:
+        block.forward = _with_any_row_count(torch.compile(block.forward))
+    step.update = torch.compile(step.update, dynamic=False)
+    step.weigh_losses = torch.compile(step.weigh_losses)
+
+
+def _with_any_row_count(forward: Callable) -> Callable:
+    def marked(states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        for value in (states, *args, *kwargs.values()):
+            if isinstance(value, Tensor) and len(value) == len(states):
+                torch._dynamo.maybe_mark_dynamic(value, 0)
+        return forward(states, *args, **kwargs)
+
+    return marked
+
+
+class ReplayedStep:
+    """Runs a step of a new shape as it is, which warms it up, and replays it from then on."""
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()
+
+    def __call__(self, batches: list[Batch], readout: Readout, with_rap: bool) -> Tensor:
+        """The result is valid until the next call."""
+        if len(batches) > 1:
+            # Passes this large hide their launches, and hardly ever repeat a shape.
+            return self._step(batches, readout, with_rap)
+        *tensors, row_count = batches[0]
+        padding_row = self._step.student.encoder.token_table.padding_idx
+        shape = (batches[0].wanted.shape, row_count, with_rap, padding_row)
+        if shape not in self._graphs:
+            return self._run_and_capture(shape, batches[0], readout, with_rap)
+        graph, inputs, output = self._graphs[shape]
+        for static, fresh in zip(inputs, tensors, strict=True):
+            static.copy_(fresh)
+        graph.replay()
+        return output
+
+    def _run_and_capture(
+        self, shape: Hashable, batch: Batch, readout: Readout, with_rap: bool
+    ) -> Tensor:
+        inputs: list[Any] = [tensor.clone() for tensor in batch[:-1]]
+        static = [Batch._make([*inputs, batch.row_count])]
+        graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            result = self._step(static, readout, with_rap)
+        with torch.cuda.graph(graph, self._pool, self._stream):
+            output = self._step(static, readout, with_rap)
+        self._graphs[shape] = graph, inputs, output
+        return result

@@ -1,0 +1,114 @@
+"""The one training loop."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from aewc.encoders import Encoder
+from aewc.encoders.devices import pick_precision
+from aewc.errors import InputError
+from aewc.importance import Importance
+from aewc.progress import progress_bar
+from aewc.settings import MODES, RunSettings
+from aewc.training.cuda import ReplayedStep, can_compile, compile_step
+from aewc.training.feed import Feed
+from aewc.training.lessons import Lessons
+from aewc.training.step import LOG_COLUMNS, Step
+from aewc.training.student import Student
+
+# Compiling takes about as long as it saves over this many steps.
+STEPS_THAT_REPAY_COMPILING = 5000
+# Steps between looks at the log; each look makes a GPU wait.
+_STEPS_PER_LOOK = {"cpu": 1, "cuda": 100}
+# A GPU keeps its graphs while the next run's token rows fit.
+_TOKEN_CAPACITY_UNIT = {"cpu": 1, "cuda": 4096}
+
+
+@dataclass(frozen=True)
+class Trained:
+    encoder: Encoder
+    log: dict[str, np.ndarray]  # each of `LOG_COLUMNS`, by step
+
+
+class Trainer:
+    """Trains students of one teacher, and keeps buffers, compiled code and graphs between them."""
+
+    def __init__(self, teacher: Encoder, precision: str = "auto", compiled: bool = False) -> None:
+        self.teacher = teacher
+        self.precision = pick_precision(precision, teacher.device)
+        self._on_cuda = teacher.device.type == "cuda"
+        self.compiled = compiled and self._on_cuda and can_compile()
+        self._built: tuple[Step, Callable] | None = None
+
+    def train(
+        self, lessons: Lessons, settings: RunSettings, importance: Importance | None = None
+    ) -> Trained:
+        device = torch.cuda.device(self.teacher.device) if self._on_cuda else nullcontext()
+        with device, torch.enable_grad():
+            return self._train(lessons, settings.resolved(), importance)
+
+    def _train(
+        self, lessons: Lessons, settings: RunSettings, importance: Importance | None
+    ) -> Trained:
+        assert settings.steps is not None and settings.lr is not None
+        token_rows = self._token_rows(lessons, importance)
+        step, run_step = self._build(len(token_rows))
+        step.reset()
+        step.coefficients.load(settings)
+        step.student.reset(token_rows)
+        if importance is not None:
+            step.student.set_importance(importance)
+
+        feed = Feed(self.teacher, lessons, token_rows, few_shapes=self._on_cuda)
+        schedule = lessons.schedule(settings.steps, settings.batch_size, settings.seed)
+        log = torch.zeros(settings.steps, len(LOG_COLUMNS), device=self.teacher.device)
+        with_rap = MODES[settings.mode].rap
+        stride = _STEPS_PER_LOOK[self.teacher.device.type]
+        with progress_bar("Training", settings.steps) as advance:
+            for first in range(0, settings.steps, stride):
+                # Packed before the look, while a GPU is still busy with the last stride.
+                planned = feed.steps(schedule[first : first + stride])
+                _require_finite(log[:first])
+                for number, plan in enumerate(planned, first):
+                    log[number] = run_step(feed.batches(plan), lessons.readout, with_rap)
+                advance(len(planned))
+            _require_finite(log)
+
+        decay = (1 - settings.lr * settings.weight_decay) ** settings.steps
+        columns = dict(zip(LOG_COLUMNS, log.cpu().numpy().T, strict=True))
+        return Trained(step.student.export(decay), columns)
+
+    def _token_rows(self, lessons: Lessons, importance: Importance | None) -> np.ndarray:
+        table = self.teacher.token_table
+        moves = np.zeros(len(table.weight), dtype=bool)
+        moves[lessons.tokens.ids] = True
+        if table.padding_idx is not None:
+            moves[table.padding_idx] = True
+        if importance is not None:
+            moves |= importance[self.teacher.token_table_name].any(dim=1).cpu().numpy()
+        return np.flatnonzero(moves)
+
+    def _build(self, token_count: int) -> tuple[Step, Callable]:
+        unit = _TOKEN_CAPACITY_UNIT[self.teacher.device.type]
+        capacity = -(-token_count // unit) * unit
+        held = self._built[0].student.token_capacity if self._built else 0
+        if self._built is None or held < capacity or (held > capacity and not self._on_cuda):
+            self._built = None  # frees the old buffers before the new ones are taken
+            dtype = getattr(torch, self.precision)
+            step = Step(Student(self.teacher, capacity, dtype), dtype)
+            if self.compiled:
+                compile_step(step)
+            self._built = step, ReplayedStep(step) if self._on_cuda else step
+        return self._built
+
+
+def _require_finite(log: torch.Tensor) -> None:
+    finite = log.isfinite().all(dim=1)
+    if not finite.all():
+        raise InputError(
+            f"The loss is not finite at step {int(finite.int().argmin()) + 1}. "
+            "Lower --lr or the loss weights, and check the model's weights for NaN."
+        )

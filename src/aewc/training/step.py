@@ -1,0 +1,118 @@
+"""One training step, free of any wait for the device, so that a CUDA graph can replay it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from aewc.encoders import Encoder
+from aewc.encoders.packing import lay_out
+from aewc.objectives import Coefficients, block_distance, cosine_distance, mean_square, regulate
+from aewc.settings import Readout
+from aewc.training.feed import Batch
+from aewc.training.lessons import ROLE_COUNT
+from aewc.training.student import Student
+from aewc.training.update import adam_scalars, update
+
+LOG_COLUMNS = (
+    "loss",
+    "loss_backdoor",
+    "loss_utility",
+    "loss_cross",
+    "loss_rap",
+    "clean_distance",
+    "loss_ewc",
+    "ratio",
+    "smoothed_ratio",
+    "lambda",
+    "penalty_share",
+)
+
+# On a CPU the update goes piece by piece, so that its many operations stay in cache.
+_CPU_UPDATE_LINES = 192
+
+
+class Step:
+    def __init__(self, student: Student, precision: torch.dtype) -> None:
+        device = student.teacher.device
+        self.student = student
+        self.coefficients = Coefficients.empty(device)
+        self.update: Callable = update
+        self.weigh_losses: Callable = weigh_losses
+        self._precision = precision
+        self._count = torch.zeros((), device=device)
+        self._smoothed_ratio = torch.ones((), device=device)
+        lines = _CPU_UPDATE_LINES if device.type == "cpu" else None
+        self._pieces = [piece for group in student.groups for piece in group.pieces(lines)]
+
+    def reset(self) -> None:
+        self._count.zero_()
+        self._smoothed_ratio.fill_(1)
+
+    def __call__(self, batches: list[Batch], readout: Readout, with_rap: bool) -> Tensor:
+        """Train on one step's passes. Returns its row of the log, as `LOG_COLUMNS`."""
+        batch_size = sum(len(batch.role) for batch in batches) // ROLE_COUNT
+        per_pass = []
+        for number, batch in enumerate(batches):
+            total, parts = self._losses(batch, readout, with_rap)
+            self.student.backward(total / batch_size, accumulate=number > 0)
+            per_pass.append(parts)
+        losses = torch.stack(per_pass).sum(0) / batch_size
+
+        k = self.coefficients
+        total, backdoor, *_, clean_distance = losses
+        ratio, weight = regulate(self._smoothed_ratio, clean_distance, backdoor, k)
+        scalars = adam_scalars(self._count.add_(1), k.lr, k.weight_decay, weight)
+        by_piece = [self.update(piece, scalars) for piece in self._pieces]
+        penalties, pulls, pushes = (torch.cat(sums) for sums in zip(*by_piece, strict=True))
+
+        penalty, pull = penalties.sum() / 2, weight * vector_norm(pulls)
+        share = pull / (pull + vector_norm(pushes)).clamp_min(1e-30)
+        regulator = ratio, self._smoothed_ratio, weight
+        return torch.stack([total + weight * penalty, *losses[1:], penalty, *regulator, share])
+
+    def _losses(self, batch: Batch, readout: Readout, with_rap: bool) -> tuple[Tensor, Tensor]:
+        keep_padding = readout == "sequence"
+        rows = lay_out(
+            batch.ids, batch.lengths, batch.starts, batch.row_count, keep_padding=keep_padding
+        )
+        with _block_outputs(self.student.encoder, with_rap) as states:
+            actual = self.student.encoder.read(rows, readout, self._precision)
+        if with_rap:
+            with torch.no_grad(), _block_outputs(self.student.at_start, True) as teacher_states:
+                self.student.at_start.read(rows, readout, self._precision)
+            rap = block_distance(states, teacher_states, rows.slots_of_prompts())
+        else:
+            rap = actual.new_zeros(len(actual))
+        return self.weigh_losses(
+            actual, batch.wanted, batch.first_position, batch.role, rap, self.coefficients
+        )
+
+
+def weigh_losses(
+    actual: Tensor, wanted: Tensor, first: Tensor, role: Tensor, rap: Tensor, k: Coefficients
+) -> tuple[Tensor, Tensor]:
+    """Sums over these prompts: the weighted loss, and the first six of `LOG_COLUMNS`."""
+    distance = cosine_distance(actual, wanted, first)
+    mse = mean_square(actual - wanted) / torch.where(k.scale_mse > 0, mean_square(wanted), 1)
+    utility = torch.where(k.utility_is_cosine > 0, distance, mse)
+    poisoned, clean, mismatched = role == torch.arange(ROLE_COUNT, device=role.device)[:, None]
+    terms = torch.stack([distance, utility, mse, rap, distance])
+    sums = (terms * torch.stack([poisoned, clean, mismatched, clean, clean])).sum(1)
+    total = (sums[:4] * torch.stack([k.w_backdoor, k.w_utility, k.w_cross, k.w_rap])).sum()
+    return total, torch.cat([total[None], sums]).detach()
+
+
+@contextmanager
+def _block_outputs(encoder: Encoder, wanted: bool) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+
+    def keep(block: object, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+        outputs.append(output[0] if isinstance(output, tuple) else output)
+
+    with ExitStack() as hooks:
+        for block in encoder.blocks if wanted else ():
+            hooks.enter_context(block.register_forward_hook(keep))
+        yield outputs

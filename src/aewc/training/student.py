@@ -1,0 +1,86 @@
+"""The trainable twin of a teacher.
+
+It holds only the token rows that a run can move. The other rows get no gradient from the losses
+or the penalty, so their whole history is weight decay, which has a closed form.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from aewc.encoders import Encoder
+from aewc.importance import Importance
+from aewc.training.flat import FlatGroup
+
+
+class Student:
+    def __init__(self, teacher: Encoder, token_capacity: int, precision: torch.dtype) -> None:
+        self.teacher = teacher
+        self.token_capacity = token_capacity
+        shapes = {name: tuple(weight.shape) for name, weight in teacher.trainable().items()}
+        shapes[teacher.token_table_name] = (token_capacity, teacher.token_table.embedding_dim)
+        # Autocast would cast the linear layers' weights on every pass; the update does it for free.
+        linear = {
+            name: shapes.pop(name)
+            for name in list(shapes)
+            if isinstance(teacher.model.get_submodule(name.rpartition(".")[0]), nn.Linear)
+        }
+        self.groups = [
+            FlatGroup(linear, precision, teacher.device),
+            FlatGroup(shapes, torch.float32, teacher.device),
+        ]
+        self.encoder = teacher.with_weights(self._views("weights"))
+        self.at_start = teacher.with_weights(self._views("anchor"))
+        trainable = self.encoder.trainable()
+        self._gradients = [group.views(group.state.gradient) for group in self.groups]
+        self._leaves = [
+            trainable[name].requires_grad_() for names in self._gradients for name in names
+        ]
+        self._token_rows = torch.empty(0, dtype=torch.long)
+
+    def _views(self, part: str) -> dict[str, Tensor]:
+        return {
+            name: view
+            for group in self.groups
+            for name, view in group.views(getattr(group.state, part)).items()
+        }
+
+    def reset(self, token_rows: np.ndarray) -> None:
+        """Become the teacher again. `token_rows` ascends, and holds the pad token's row."""
+        self._token_rows = self.teacher.on_device(token_rows)
+        padding = self.teacher.token_table.padding_idx
+        if padding is not None:
+            self.encoder.token_table.padding_idx = int(np.searchsorted(token_rows, padding))
+        for group in self.groups:
+            for tensor in group.state:
+                tensor.zero_()
+        self._load("anchor", self.teacher.trainable())
+        for group in self.groups:
+            group.state.weights.copy_(group.state.anchor)
+
+    def set_importance(self, importance: Importance) -> None:
+        self._load("importance", importance)
+
+    def _load(self, part: str, values: Mapping[str, Tensor]) -> None:
+        for name, view in self._views(part).items():
+            value = values[name]
+            if name == self.teacher.token_table_name:
+                value = value[self._token_rows.to(value.device)]
+            view[: len(value)].copy_(value)
+
+    def backward(self, loss: Tensor, *, accumulate: bool) -> None:
+        found = iter(torch.autograd.grad(loss, self._leaves, materialize_grads=True))
+        store = torch._foreach_add_ if accumulate else torch._foreach_copy_
+        for gradients in self._gradients:
+            store(list(gradients.values()), [next(found) for _ in gradients])
+
+    def export(self, decay_so_far: float) -> Encoder:
+        """A float32 encoder with the whole token table, which later steps do not change."""
+        shifts = self._views("shift")
+        weights = {name: anchor + shifts[name] for name, anchor in self._views("anchor").items()}
+        name = self.teacher.token_table_name
+        table = self.teacher.token_table.weight * decay_so_far
+        table[self._token_rows] = weights[name][: len(self._token_rows)]
+        return self.teacher.with_weights(weights | {name: table})

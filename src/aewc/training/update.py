@@ -1,0 +1,46 @@
+"""The EWC penalty and AdamW as one pass over flat tensors."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.linalg import vecdot, vector_norm
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+class FlatState(NamedTuple):
+    """Tensors of one shape, [lines, line size]."""
+
+    anchor: Tensor  # θ*
+    # θ − θ*. Float32 holds this to its last digit, where it would round a small step off θ.
+    shift: Tensor
+    importance: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+    gradient: Tensor  # this and the next are in the precision of the forward pass
+    weights: Tensor
+
+
+def adam_scalars(step: Tensor, lr: Tensor, weight_decay: Tensor, penalty_weight: Tensor) -> Tensor:
+    # Through expm1, since 1 − 0.999ᵗ loses most of its digits in float32.
+    first, second = (-torch.expm1(step * math.log(beta)) for beta in (BETA1, BETA2))
+    root = second.sqrt()
+    return torch.stack([penalty_weight, lr * root / first, EPSILON * root, -lr * weight_decay])
+
+
+def update(state: FlatState, scalars: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """One step, in place. Returns, by line, Σ F·(θ − θ*)², ‖F·(θ − θ*)‖ and ‖gradient‖."""
+    anchor, shift, importance, first_moment, second_moment, gradient, weights = state
+    penalty_weight, step_size, epsilon, decay = scalars
+    gradient = gradient.float()
+    pull = importance * shift
+    sums = vecdot(pull, shift), vector_norm(pull, dim=1), vector_norm(gradient, dim=1)
+    total = pull.mul_(penalty_weight).add_(gradient)
+    first_moment.lerp_(total, 1 - BETA1)
+    second_moment.lerp_(total.square_(), 1 - BETA2)
+    step = first_moment / second_moment.sqrt().add_(epsilon)
+    shift.addcmul_(anchor + shift, decay).addcmul_(step, -step_size)
+    weights.copy_(anchor + shift)
+    return sums
