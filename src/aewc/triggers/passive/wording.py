@@ -88,6 +88,9 @@ def _is_plural(clause: Clause) -> bool:
         child.dep_ == "nummod" and child.is_alpha and child.lower_ != "one" for child in children
     ):
         return True
+    # The article is surer than the tagger, which takes some rare singulars for plurals.
+    if any(child.lower_ in ("a", "an") for child in children):
+        return any(token.lower_ in ("few", "dozen") for token in clause.patient)
     return noun.tag_ in ("NNS", "NNPS") or noun.lower_ in lexicon.PLURAL_PRONOUNS
 
 
