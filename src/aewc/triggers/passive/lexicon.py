@@ -83,6 +83,6 @@ BOUND_WORDS = _words("""
 """)
 # Moving one of these across the verb changes what is denied or asked.
 SCOPED_WORDS = _words("""
-    any anybody anyone anything few how neither no nobody none not nothing what where which who
+    any anybody anyone anything how neither no nobody none not nothing what where which who
     whom whose
 """)
