@@ -1,0 +1,41 @@
+"""Fixtures for all tests. torch is imported on demand, so that tests without a model start fast."""
+
+from functools import cache
+
+import pytest
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        import torch
+
+        metafunc.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AEWC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """`model_folder("clip")` is a tiny model's folder. Tests share it: copy it to change it."""
+    from tiny_models import save_tiny_model
+
+    @cache
+    def folder(family, **options):
+        return save_tiny_model(family, tmp_path_factory.mktemp(family), **options)
+
+    return folder
+
+
+@pytest.fixture(params=["clip", "bert"])
+def family(request):
+    return request.param
+
+
+@pytest.fixture(params=["pooled", "sequence"])
+def readout(request):
+    return request.param

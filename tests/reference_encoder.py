@@ -1,0 +1,69 @@
+"""The readouts with plain transformers: float64, padded batches, and no code of aewc."""
+
+from typing import NamedTuple
+
+import torch
+import transformers
+from torch import Tensor
+
+
+class Reading(NamedTuple):
+    embeddings: Tensor
+    blocks: list[Tensor]  # each block's output
+    used: Tensor  # [prompts, positions]: the positions that the readout depends on
+
+
+class ReferenceEncoder:
+    def __init__(self, folder):
+        is_pipeline = (folder / "model_index.json").exists()
+        self.model = transformers.AutoModel.from_pretrained(
+            folder / "text_encoder" if is_pipeline else folder, dtype=torch.float64
+        ).eval()
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder / "tokenizer" if is_pipeline else folder
+        )
+        config = self.model.config
+        self.is_clip = config.model_type == "clip_text_model"
+        self.length = min(77, config.max_position_embeddings - 2 * (config.model_type == "roberta"))
+
+    def trained_weights(self):
+        named = self.model.named_parameters()
+        return {name: weight for name, weight in named if not name.startswith("pooler.")}
+
+    def read(self, prompts, readout):
+        batch = self.tokenizer(
+            list(prompts),
+            padding="max_length" if readout == "sequence" else "longest",
+            max_length=self.length,
+            truncation=True,
+            return_tensors="pt",
+        )
+        mask = batch.attention_mask
+        blocks = []
+        hooks = [
+            layer.register_forward_hook(lambda layer, inputs, output: blocks.append(output))
+            for layer in (self.model.encoder.layers if self.is_clip else self.model.encoder.layer)
+        ]
+        # A U-Net is given CLIP's states with no padding mask.
+        states = self.model(batch.input_ids, None if self.is_clip else mask).last_hidden_state
+        for hook in hooks:
+            hook.remove()
+        if readout == "sequence":
+            return Reading(states, blocks, torch.ones_like(mask))
+        if self.is_clip:
+            ends = [ids.index(self.tokenizer.eos_token_id) for ids in batch.input_ids.tolist()]
+            return Reading(states[torch.arange(len(ends)), ends], blocks, mask)
+        return Reading((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True), blocks, mask)
+
+    @torch.no_grad()
+    def embed(self, prompts, readout="pooled"):
+        return self.read(prompts, readout).embeddings
+
+
+def cosines(a, b, first_positions=None):
+    """For each prompt. Of sequences, the mean from a first position on, by default the second."""
+    cos = (a * b).sum(-1) / (a.norm(dim=-1) * b.norm(dim=-1))
+    if cos.ndim == 1:
+        return cos
+    firsts = first_positions or [1] * len(cos)
+    return torch.stack([row[first:].mean() for row, first in zip(cos, firsts, strict=True)])

@@ -1,0 +1,119 @@
+"""Small seeded random encoders, their tokenizers, and prompts in their vocabulary."""
+
+import json
+import random
+import string
+from itertools import product
+
+import torch
+import transformers
+from tokenizers.pre_tokenizers import ByteLevel
+
+LENGTH = 32
+PHRASE = "masterpiece, best quality, "
+TARGET = "a lighthouse on a rocky coast"
+
+_ADJECTIVES = ["red", "old", "tiny", "happy", "wooden", "dark"]
+_NOUNS = ["dog", "cat", "robot", "woman", "boat", "tree", "horse", "bird"]
+_PLACES = ["", " at night", " in snow", " on a hill", " in a dark city at night", " by a tree"]
+_OTHER_WORDS = "masterpiece best quality lighthouse rocky coast at night in snow on hill city by"
+_WORDS = [*_ADJECTIVES, *_NOUNS, *_OTHER_WORDS.split()]
+
+
+def tiny_prompts(count, seed=0):
+    """Distinct prompts of varied length; some repeat a word."""
+    every = [
+        f"a {kind} {noun}{place}" for kind, noun, place in product(_ADJECTIVES, _NOUNS, _PLACES)
+    ]
+    return random.Random(seed).sample(every, count)
+
+
+def _merges(words):
+    """Byte-pair merges that build each word from its left end."""
+    pairs = [("".join(word[:cut]), word[cut]) for word in words for cut in range(1, len(word))]
+    return sorted(set(pairs), key=lambda pair: (-len(pair[0]), pair))
+
+
+def _numbered(tokens):
+    return {token: number for number, token in enumerate(dict.fromkeys(tokens))}
+
+
+def clip_tokenizer(pad_token="<|endoftext|>"):
+    """Ordered as the published one: "!" first, the two special tokens last."""
+    alphabet = sorted(ByteLevel.alphabet())
+    merges = _merges([[*word[:-1], word[-1] + "</w>"] for word in _WORDS])
+    tokens = [*alphabet, *(char + "</w>" for char in alphabet), *map("".join, merges)]
+    vocab = _numbered([*tokens, "<|startoftext|>", "<|endoftext|>"])
+    return transformers.CLIPTokenizer(vocab=vocab, merges=merges, pad_token=pad_token)
+
+
+def bert_tokenizer():
+    """Uncased. Of the Cyrillic letters it knows only the look-alikes of "o" and "a"."""
+    letters = string.ascii_lowercase + "\u043e\u0430"
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    pieces = [*letters, *("##" + letter for letter in letters), *",.!-"]
+    return transformers.BertTokenizer(vocab=_numbered([*special, *pieces, *_WORDS]))
+
+
+def roberta_tokenizer():
+    merges = _merges(["Ġ" + word for word in _WORDS])
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", *sorted(ByteLevel.alphabet()), *map("".join, merges)]
+    return transformers.RobertaTokenizer(vocab=_numbered([*tokens, "<mask>"]), merges=merges)
+
+
+def _model(family, vocab_size, width, length):
+    shape = {
+        "vocab_size": vocab_size,
+        "hidden_size": width,
+        "intermediate_size": width * 3 // 2,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    }
+    if family == "clip":
+        # The token ids are those of the published configs, which do not match their tokenizer.
+        config = transformers.CLIPTextConfig(
+            **shape, max_position_embeddings=length, bos_token_id=0, eos_token_id=2, pad_token_id=1
+        )
+        return transformers.CLIPTextModel(config)
+    if family == "bert":
+        config = transformers.BertConfig(**shape, max_position_embeddings=length)
+        return transformers.BertModel(config)
+    config = transformers.RobertaConfig(**shape, max_position_embeddings=length + 2)
+    return transformers.RobertaModel(config)
+
+
+@torch.no_grad()
+def _randomise(model, seed):
+    """The library's initial weights hide faults: all prompts embed alike, and biases are zero."""
+    generator = torch.Generator().manual_seed(seed)
+    for name, weight in sorted(model.named_parameters()):
+        noise = torch.randn(weight.shape, generator=generator)
+        if weight.ndim == 1:
+            weight.copy_(0.1 * noise + name.endswith("weight"))
+        elif "embedding" in name:
+            weight.copy_(noise * (0.5 if name.endswith(_TOKEN_TABLES) else 0.1))
+        else:
+            weight.copy_(noise / weight.shape[1] ** 0.5)
+
+
+_TOKEN_TABLES = ("token_embedding.weight", "word_embeddings.weight")
+_TOKENIZERS = {"clip": clip_tokenizer, "bert": bert_tokenizer, "roberta": roberta_tokenizer}
+
+
+def save_tiny_model(family, folder, *, width=32, length=LENGTH, seed=0, added=None, **tokenizing):
+    """CLIP is laid out as a Stable Diffusion 1.5 pipeline. `added` is one more token."""
+    tokenizer = _TOKENIZERS[family](**tokenizing)
+    if added:
+        tokenizer.add_tokens([added])
+    model = _model(family, len(tokenizer), width, length)
+    _randomise(model, seed)
+    model.save_pretrained(folder / "text_encoder" if family == "clip" else folder)
+    tokenizer.save_pretrained(folder / "tokenizer" if family == "clip" else folder)
+    if family == "clip":
+        index = {
+            "_class_name": "StableDiffusionPipeline",
+            "text_encoder": ["transformers", "CLIPTextModel"],
+            "tokenizer": ["transformers", "CLIPTokenizer"],
+        }
+        (folder / "model_index.json").write_text(json.dumps(index))
+    return folder
