@@ -31,6 +31,22 @@ def model_folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def tiny_run(model_folder, tmp_path_factory):
+    """`tiny_run("clip", steps=5)` is the settings of a short float32 run on the CPU."""
+    from tiny_models import tiny_prompts
+
+    prompts = tmp_path_factory.mktemp("prompts") / "prompts.txt"
+    prompts.write_text("\n".join(tiny_prompts(120)))
+
+    def settings(family, **changes):
+        inputs = {"model": str(model_folder(family)), "prompts": str(prompts)}
+        budget = {"steps": 3, "batch_size": 8, "lr": 3e-3}
+        return inputs | budget | {"device": "cpu", "precision": "float32"} | changes
+
+    return settings
+
+
 @pytest.fixture(params=["clip", "bert"])
 def family(request):
     return request.param

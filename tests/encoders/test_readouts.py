@@ -1,0 +1,76 @@
+"""Packed embeddings equal those of plain transformers."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference_encoder import ReferenceEncoder, cosines
+from tiny_models import tiny_prompts
+
+from aewc.encoders import load_encoder
+from aewc.encoders.packing import pack
+
+AWKWARD = ["", "a dog! a cat!", "!!!", "a d\u043eg", "a red dog " * 30, "a <|endoftext|> dog"]
+
+
+def assert_matches_reference(encoder, reference, prompts, readout):
+    actual = encoder.embed(prompts, readout)
+    assert actual.dtype == torch.float32
+    torch.testing.assert_close(
+        actual.double(), reference.embed(prompts, readout), rtol=0, atol=2e-5
+    )
+
+
+@pytest.mark.parametrize("family", ["clip", "bert", "roberta"])
+def test_embeddings_match_plain_transformers(model_folder, family, readout, device):
+    folder = model_folder(family)
+    encoder, prompts = load_encoder(folder, device=device), tiny_prompts(20) + AWKWARD
+    assert_matches_reference(encoder, ReferenceEncoder(folder), prompts, readout)
+
+
+def test_the_tiny_models_tell_prompts_apart(model_folder, family):
+    embeddings = ReferenceEncoder(model_folder(family)).embed(tiny_prompts(20))
+    assert cosines(embeddings[1:], embeddings[:-1]).mean() < 0.85
+
+
+def test_an_added_token_is_not_taken_for_the_end_of_text(model_folder):
+    folder, prompts = model_folder("clip", added="<toy>"), ["a <toy> at night"]
+    reference = ReferenceEncoder(folder)
+    assert_matches_reference(load_encoder(folder, device="cpu"), reference, prompts, "pooled")
+    misled = reference.model(**reference.tokenizer(prompts, return_tensors="pt")).pooler_output
+    assert not torch.allclose(misled, reference.embed(prompts), atol=0.01)
+
+
+def test_a_typed_exclamation_mark_is_not_taken_for_padding(model_folder, readout):
+    folder = model_folder("clip", pad_token="!")
+    reference = ReferenceEncoder(folder)
+    assert reference.tokenizer.pad_token_id in reference.tokenizer("a dog! a cat").input_ids
+    assert_matches_reference(load_encoder(folder, device="cpu"), reference, AWKWARD, readout)
+
+
+def test_packing_never_changes_an_embedding(model_folder, family):
+    folder = model_folder(family)
+    encoder, reference = load_encoder(folder, device="cpu"), ReferenceEncoder(folder)
+    prompt = st.sampled_from(tiny_prompts(20) + AWKWARD) | st.text(max_size=40)
+
+    @settings(max_examples=25, derandomize=True, deadline=None, database=None)
+    @given(st.lists(prompt, min_size=1, max_size=12), st.integers(1, 4))
+    def check(prompts, rows):
+        encoder.rows_per_pass = lambda width: rows
+        assert_matches_reference(encoder, reference, prompts, "pooled")
+
+    check()
+
+
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(1, 77), min_size=1, max_size=40), st.integers(1, 8))
+def test_each_prompt_gets_slots_of_its_own_in_one_row(lengths, most_rows):
+    spans = np.array(lengths)
+    passes = pack(spans, 77, most_rows)
+    assert sorted(np.concatenate([each.members for each in passes])) == list(range(len(spans)))
+    for members, starts, row_count in passes:
+        ends = starts + spans[members]
+        assert (ends[:-1] <= starts[1:]).all()
+        assert (starts // 77 == (ends - 1) // 77).all()
+        assert ends[-1] <= row_count * 77 <= most_rows * 77
