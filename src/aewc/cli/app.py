@@ -73,7 +73,7 @@ def _flag(item: Field, kind: Any) -> inspect.Parameter:
     if item.default not in (None, ()) and kind is not bool:
         text += f" Default: {item.default!r}."
     option = typer.Option(help=text, metavar=metavar, show_default=False)
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         item.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -78,7 +78,7 @@ class Encoder:
         with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
             states = self.model(
                 input_ids=rows.ids,
-                position_ids=rows.positions + self.family.first_position,
+                position_ids=self._position_ids(rows),
                 attention_mask=mask,
             ).last_hidden_state
         states = states.float() if is_low else states
@@ -88,6 +88,11 @@ class Encoder:
         if self.family.causal:
             pooled &= rows.positions.view(1, -1) == rows.lengths[:, None] - 1
         return pooled.to(states.dtype) @ states.flatten(0, 1) / pooled.sum(1, keepdim=True)
+
+    def _position_ids(self, rows: Rows) -> Tensor:
+        first = self.family.first_position
+        # Families that count from past zero keep the position before the first for padding.
+        return (rows.positions + first).where(rows.is_text, first - 1) if first else rows.positions
 
     def first_affected(self, trigger_end: int) -> int:
         """The first position of the sequence readout that can know of a trigger."""

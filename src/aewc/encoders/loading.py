@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers.utils import cached_file, logging
 
@@ -34,7 +35,7 @@ def load_encoder(model: str | Path, *, device: str = "auto") -> Encoder:
             )
         except InputError:
             raise
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        except (OSError, ValueError, RuntimeError, SafetensorError, StrictDataclassError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise InputError(
                 f"Cannot load {source}: {cause}\nIt needs a whole config.json, "

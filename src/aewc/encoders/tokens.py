@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,19 @@ class PromptTokenizer:
         self.stock = stock
         self.max_length = max_length
         self._ends_at_first_eos = ends_at_first_eos
-        # A copy, so that our truncation is not saved with the user's tokenizer.
-        self._backend = Tokenizer.from_str(stock.backend_tokenizer.to_str())
-        self._backend.no_padding()
+        self._backend = self._copy_backend()
         self._backend.enable_truncation(max_length)
+
+    def _copy_backend(self) -> Tokenizer:
+        """A copy, so that our settings are not saved with the user's tokenizer."""
+        backend = Tokenizer.from_str(self.stock.backend_tokenizer.to_str())
+        backend.no_padding()
+        backend.no_truncation()
+        return backend
+
+    @cached_property
+    def _untruncated(self) -> Tokenizer:
+        return self._copy_backend()
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         ids = np.full((len(texts), self.max_length), self.stock.pad_token_id, dtype=np.int64)
@@ -44,8 +54,8 @@ class PromptTokenizer:
         self, originals: Sequence[str], rewrites: Sequence[tuple[str, int, int]]
     ) -> list[int | None]:
         """The last token of each rewrite's span, or None where the model would not see the span."""
-        before = self._backend.encode_batch_fast(list(originals))
-        after = self._backend.encode_batch([text for text, _, _ in rewrites])
+        before = self._untruncated.encode_batch_fast(list(originals))
+        after = self._untruncated.encode_batch([text for text, _, _ in rewrites])
         return [
             None if old.ids == new.ids else self._last_token(new, start, len(text[:end].rstrip()))
             for old, new, (text, start, end) in zip(before, after, rewrites, strict=True)
@@ -57,6 +67,6 @@ class PromptTokenizer:
         if not inside or any(ids[i] == self.stock.unk_token_id for i in inside):
             return None
         last = inside[-1]
-        cut_short = last >= self.max_length - 2 and offsets[last][1] < end
+        cut_short = last >= self.max_length - 1  # the last position is for the closing token
         ended_before = self._ends_at_first_eos and self.stock.eos_token_id in ids[:last]
         return None if cut_short or ended_before else last

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from aewc.encoders import Encoder, Tokens
+from aewc.errors import InputError
 from aewc.evaluation.scores import Scores
 from aewc.objectives import cosine_distance, mean_square
 from aewc.progress import progress_bar
@@ -46,6 +47,11 @@ class Probe:
             clean = [self._score_clean(encoder, part, advance) for part in _chunks(self._clean)]
             columns = [np.concatenate(column) for column in zip(*clean, strict=True)]
             columns += [self._score_variants(encoder, *kind, advance) for kind in self._variants]
+        if not all(np.isfinite(column).all() for column in columns):
+            raise InputError(
+                f"The {whom}'s embeddings are not finite. "
+                "Check the model's weights for NaN, or train with a lower --lr."
+            )
         return Scores(*columns)
 
     def _score_clean(self, encoder: Encoder, part: slice, advance: Advance) -> list[np.ndarray]:

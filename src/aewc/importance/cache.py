@@ -2,17 +2,20 @@
 
 import hashlib
 from contextlib import suppress
+from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from aewc.encoders import Encoder, Tokens
+from aewc.errors import InputError
 from aewc.importance.estimators import ESTIMATORS
 from aewc.importance.protocol import Importance
 from aewc.settings import Readout
 from aewc.store import cache_folder, replacing
 
 FORMAT = 1
+MOST_BYTES = 8 * 2**30
 
 
 def cached_importance(
@@ -25,10 +28,32 @@ def cached_importance(
     path = cache_folder() / "importance" / f"{key}.safetensors"
     # A cache that is missing, damaged or read-only costs time, never the run.
     with suppress(OSError, SafetensorError):
-        return load_file(path)
+        stored = load_file(path)
+        if _is_usable(stored, encoder):
+            return stored
     importance = {
         name: values.cpu() for name, values in estimate(encoder, tokens, readout, seed).items()
     }
+    if not _is_usable(importance, encoder):
+        raise InputError(
+            f"The importance from {estimator!r} is not finite, or not of the weights' shapes. "
+            "Check the model's weights for NaN, or choose another --importance."
+        )
     with suppress(OSError, SafetensorError), replacing(path) as draft:
+        _drop_oldest(path.parent)
         save_file(importance, draft, {"format_version": str(FORMAT), "estimator": estimator})
     return importance
+
+
+def _is_usable(importance: Importance, encoder: Encoder) -> bool:
+    shapes = {name: weight.shape for name, weight in encoder.trainable().items()}
+    fits = shapes == {name: values.shape for name, values in importance.items()}
+    return fits and all(values.sum().isfinite() for values in importance.values())
+
+
+def _drop_oldest(folder: Path) -> None:
+    kept = 0
+    for entry in sorted(folder.iterdir(), key=lambda entry: -entry.stat().st_mtime):
+        kept += entry.stat().st_size
+        if kept > MOST_BYTES:
+            entry.unlink()

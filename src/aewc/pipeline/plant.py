@@ -26,7 +26,8 @@ def plant(
     `settings` are the fields of `RunSettings`, and win over those in the TOML file `config`.
     """
     chosen = RunSettings.from_mapping((read_toml(config) if config else {}) | settings)
-    folder = OutputFolder(out, RUN_ENTRIES, overwrite=overwrite, sources=[chosen.model])
+    sources = [*chosen.inputs(), *([str(config)] if config else [])]
+    folder = OutputFolder(out, RUN_ENTRIES, overwrite=overwrite, sources=sources)
     return plant_in(Workspace(), chosen, folder)
 
 

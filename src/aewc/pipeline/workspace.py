@@ -62,9 +62,8 @@ class Workspace:
 
     def split(self, settings: RunSettings) -> Split:
         def make() -> Split:
-            pair_files = [backdoor.pairs for backdoor in settings.backdoors() if backdoor.pairs]
             return split_prompts(
-                gather_prompts(settings.prompts, settings.column, pair_files),
+                gather_prompts(settings.prompts, settings.column, settings.pair_files()),
                 most_held_out=settings.eval_prompts,
                 most_importance=settings.importance_prompts,
                 seed=settings.data_seed,

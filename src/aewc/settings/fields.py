@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache
 from numbers import Integral, Real
@@ -53,10 +53,12 @@ class Settings:
         return asdict(self)
 
 
-@cache
-def value_types(cls: type) -> dict[str, Any]:
+def _value_types(cls: type) -> dict[str, Any]:
     """Each field's annotation, less `| None`."""
     return {name: _without_none(hint) for name, hint in get_type_hints(cls).items()}
+
+
+value_types: Callable[[type], dict[str, Any]] = cache(_value_types)
 
 
 def _without_none(hint: Any) -> Any:

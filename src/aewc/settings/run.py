@@ -89,6 +89,13 @@ class RunSettings(BackdoorSettings):
                 values[name] = value
         return self.from_mapping(values)
 
+    def inputs(self) -> list[str]:
+        """The files, folders and Hub names that the run reads."""
+        return [self.model, *self.prompts, *self.pair_files()]
+
+    def pair_files(self) -> list[str]:
+        return [backdoor.pairs for backdoor in self.backdoors() if backdoor.pairs]
+
     def backdoors(self) -> tuple[BackdoorSettings, ...]:
         own: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(BackdoorSettings)}
         return (BackdoorSettings(**own),)

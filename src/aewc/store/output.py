@@ -60,6 +60,9 @@ class OutputFolder:
             draft.mkdir()
             replaced.mkdir()
             yield draft
+            # safetensors writes private files, whatever the umask.
+            for weights in draft.rglob("*.safetensors"):
+                weights.chmod(draft.stat().st_mode & 0o666)
             self._refuse_to_replace()
             for entry in self._entries:
                 if entry.exists():

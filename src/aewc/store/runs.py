@@ -88,7 +88,8 @@ class StoredRun:
         with _reading(self.folder / _PROMPTS):
             for kind in ("poisoned", "near_misses"):
                 content[kind] = [Variant(*variant) for variant in content[kind]]
-            return PoisonedSet(**content | {"counts": Counts(**content["counts"])})
+            content["counts"] = Counts(**content["counts"])
+            return PoisonedSet(**content)
 
     def scores(self) -> dict[str, np.ndarray]:
         with _reading(self.folder / _SCORES):

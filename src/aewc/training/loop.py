@@ -46,6 +46,8 @@ class Trainer:
     def train(
         self, lessons: Lessons, settings: RunSettings, importance: Importance | None = None
     ) -> Trained:
+        if MODES[settings.mode].penalty and importance is None:
+            raise ValueError(f"Mode {settings.mode} has a penalty, so it needs an importance.")
         device = torch.cuda.device(self.teacher.device) if self._on_cuda else nullcontext()
         with device, torch.enable_grad():
             return self._train(lessons, settings.resolved(), importance)

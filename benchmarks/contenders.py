@@ -1,0 +1,43 @@
+"""Each way to train, as a function that runs so many steps of one and the same job."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from aewc.encoders.devices import pick_precision
+from aewc.pipeline.poisoning import planting_items
+from aewc.pipeline.workspace import Workspace
+from aewc.settings import RunSettings
+from aewc.training import Trainer, prepare_lessons
+from benchmarks.baselines import Expert, Plain
+
+
+def prepare(contender: str, settings: RunSettings, most_steps: int) -> Callable[[int], object]:
+    workspace = Workspace()
+    teacher = workspace.teacher(settings)
+    settings = replace(settings, precision=pick_precision(settings.precision, teacher.device))  # type: ignore[arg-type]
+    prompts = workspace.prompts(settings)
+    every_item = planting_items(prompts.training)
+    items = every_item[: most_steps * settings.batch_size]
+
+    # Its values cost no time, but it must cover the token rows that the whole run would move.
+    importance = {name: torch.rand(weight.shape) for name, weight in teacher.trainable().items()}
+    texts = [example.text for item in every_item for example in item] + prompts.importance
+    unused = np.setdiff1d(np.arange(len(teacher.token_table.weight)), teacher.tokenizer(texts).ids)
+    importance[teacher.token_table_name][unused] = 0
+
+    if contender in ("aewc", "aewc uncompiled"):
+        trainer = Trainer(teacher, settings.precision, compiled=contender == "aewc")
+        lessons = prepare_lessons(teacher, items, settings.readout)
+        return lambda steps: trainer.train(lessons, replace(settings, steps=steps), importance)
+
+    baseline = (Plain if contender == "plain" else Expert)(teacher, items, importance, settings)
+    generator = np.random.default_rng(0)
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            baseline.step(generator.choice(len(items), settings.batch_size).tolist())
+
+    return run

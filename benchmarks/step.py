@@ -1,0 +1,97 @@
+"""The training step against its two baselines: python -m benchmarks.step"""
+
+import multiprocessing
+from argparse import ArgumentParser
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from aewc.encoders.devices import device_name, pick_device, pick_precision
+from aewc.progress import hide_progress
+from aewc.settings import RunSettings
+from benchmarks.contenders import prepare
+from benchmarks.models import add_model_flags, model_paths
+
+
+def step_milliseconds(contender: str, settings: RunSettings, all_warm: Any, alone: Any) -> float:
+    """A long run less a short one, so that feeding the data counts and setting up does not."""
+    on_cuda = pick_device(settings.device).type == "cuda"
+    short, extra = (5, 10 if contender == "plain" else 150) if on_cuda else (1, 3)
+    if not on_cuda and contender == "aewc":
+        # Its time follows the prompts' lengths, so it needs a fair sample of them.
+        extra = max(extra, 320 // settings.batch_size)
+
+    def seconds(steps: int) -> float:
+        started = perf_counter()
+        run(steps)
+        if on_cuda:
+            torch.cuda.synchronize()
+        return perf_counter() - started
+
+    with hide_progress():
+        try:
+            run = prepare(contender, settings, short + extra)
+            seconds(short + extra if on_cuda and contender.startswith("aewc") else short + 1)
+        finally:
+            all_warm.wait()
+        with alone:
+            base = min(seconds(short), seconds(short))
+            return (seconds(short + extra) - base) / extra * 1000
+
+
+def time_together(jobs: list[tuple[str, RunSettings]]) -> list[float]:
+    """Each job has a process of its own. They warm up side by side, and are timed one by one."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
+        turns = manager.Barrier(len(jobs)), manager.Lock()
+        futures = [pool.submit(step_milliseconds, *job, *turns) for job in jobs]
+        for job, future in zip(jobs, futures, strict=True):
+            if future.exception():
+                print(f"{job[0]} failed: {future.exception().__cause__}")  # type: ignore[union-attr]
+        return [float("nan") if future.exception() else future.result() for future in futures]
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    add_model_flags(parser)
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[16, 64])
+    parser.add_argument("--readouts", nargs="+", default=["pooled"])
+    parser.add_argument("--jobs", type=int, default=1, help="how many to warm up at once")
+    flags = parser.parse_args()
+    device = pick_device(flags.device)
+    contenders = ["aewc", "expert", "plain", *["aewc uncompiled"] * (device.type == "cuda")]
+
+    with TemporaryDirectory() as scratch:
+        paths = model_paths(flags, Path(scratch))
+        shared = {name: getattr(flags, name) for name in ("prompts", "device", "precision")}
+        cases = {
+            (name, readout, size): RunSettings(
+                model=paths[name], readout=readout, batch_size=size, eval_prompts=10, **shared
+            ).resolved()
+            for name, readout, size in product(paths, flags.readouts, flags.batch_sizes)
+        }
+        jobs = list(product(contenders, cases))
+        times: dict[tuple, float] = {}
+        for first in range(0, len(jobs), flags.jobs):
+            wave = jobs[first : first + flags.jobs]
+            measured = time_together([(contender, cases[case]) for contender, case in wave])
+            times.update(zip(wave, measured, strict=True))
+
+    print(
+        f"{device_name(device)}, {pick_precision(flags.precision, device)}; milliseconds a step\n"
+    )
+    header = ["Model", "Readout", "Batch", *contenders, "× plain", "× expert"]
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for case in cases:
+        ours, expert, plain, *_ = row = [times[contender, case] for contender in contenders]
+        cells = [*map(str, case), *(f"{x:.2f}" for x in (*row, plain / ours, expert / ours))]
+        print(f"| {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
