@@ -18,16 +18,18 @@ from aewc.cli import main
 
 def peaks():
     torch = sys.modules.get("torch")
-    on_gpu = torch.cuda.max_memory_reserved() if torch and torch.cuda.is_initialized() else 0
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, on_gpu / 2**30)
+    on_gpu = (0, 0)
+    if torch and torch.cuda.is_initialized():
+        on_gpu = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, *(n / 2**30 for n in on_gpu))
 
 atexit.register(peaks)
 main()
 """
 
 
-def watch(arguments: list[str], cache: Path) -> tuple[float, float, float]:
-    """Seconds, and peak GiB of main and of GPU memory."""
+def watch(arguments: list[str], cache: Path) -> tuple[float, ...]:
+    """Seconds, then peak GiB: of main memory, of GPU tensors, and reserved on the GPU."""
     started = perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _WATCHED, *arguments],
@@ -35,8 +37,7 @@ def watch(arguments: list[str], cache: Path) -> tuple[float, float, float]:
         stdout=subprocess.PIPE,
         check=True,
     )
-    main_memory, gpu_memory = map(float, done.stdout.splitlines()[-1].split())
-    return perf_counter() - started, main_memory, gpu_memory
+    return perf_counter() - started, *map(float, done.stdout.splitlines()[-1].split())
 
 
 def main() -> None:
@@ -45,8 +46,8 @@ def main() -> None:
     flags, passed_on = parser.parse_known_args()
     passed_on += [f"--prompts={file}" for file in flags.prompts]
     passed_on += [f"--device={flags.device}", f"--precision={flags.precision}"]
-    print("| Model | Whole command, s | Preparing | Training | Measuring | Main GiB | GPU GiB |")
-    print("|---" * 7 + "|")
+    print("| Model | Seconds | Preparing | Training | Measuring | Main GiB | GPU GiB | Reserved |")
+    print("|---" * 8 + "|")
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
         for name, model in model_paths(flags, scratch / "model").items():

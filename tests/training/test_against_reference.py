@@ -155,6 +155,15 @@ def test_compiled_on_cuda(model_folder):
         assert_follows_reference(trainer, folder, settings_for(mode))
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="Only CUDA compiles the step.")
+def test_compiled_bfloat16_on_cuda(folder):
+    torch.compiler.reset()
+    trainer = Trainer(load_encoder(folder, device="cuda"), "bfloat16", compiled=True)
+    for readout in ("pooled", "sequence"):
+        settings = settings_for("adaptive", readout=readout)
+        assert_follows_reference(trainer, folder, settings, BFLOAT16)
+
+
 def test_the_settings_exercise_the_penalty_and_the_regulator(trainer, folder):
     log = train(trainer, folder, settings_for("adaptive"))[0].log
     at_floor = np.isclose(log["lambda"], 1.5 * 0.05 / 0.09)

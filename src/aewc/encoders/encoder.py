@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from aewc.encoders.families import family_of
-from aewc.encoders.packing import Pass, Rows, lay_out, pack
+from aewc.encoders.packing import RANGE_ATTENTION, Pass, Rows, additive_mask, lay_out, pack
 from aewc.encoders.tokens import PromptTokenizer, Tokens
 from aewc.settings import Readout
 
@@ -71,10 +71,9 @@ class Encoder:
     def read(self, rows: Rows, readout: Readout, precision: torch.dtype | None = None) -> Tensor:
         """The embedding of each prompt in `rows`. Only the model itself runs at `precision`."""
         is_low = precision == torch.bfloat16
-        mask = None
-        if readout == "pooled" or self.family.masks_padding:
-            dtype = torch.bfloat16 if is_low else self.model.dtype
-            mask = rows.attention_mask(self.family.causal, dtype)
+        mask = rows.key_ranges(self.family.causal, readout == "pooled" or self.family.masks_padding)
+        if self.model.config._attn_implementation != RANGE_ATTENTION:
+            mask = additive_mask(mask, torch.bfloat16 if is_low else self.model.dtype)
         with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
             states = self.model(
                 input_ids=rows.ids,
@@ -120,7 +119,7 @@ class Encoder:
 
     def with_weights(self, weights: Mapping[str, Tensor]) -> "Encoder":
         """A twin that holds the given tensors, and shares all others with this encoder."""
-        shared: dict[int, Any] = {id(self.model.config): self.model.config}
+        shared: dict[int, Any] = {}
         for name, weight in self.model.named_parameters():
             shared[id(weight)] = nn.Parameter(weights.get(name, weight).detach(), False)
         return Encoder(copy.deepcopy(self.model, shared), self.tokenizer)

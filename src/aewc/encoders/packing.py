@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# The name of the attention kernel that takes `Rows.key_ranges` in the place of a mask.
+RANGE_ATTENTION = "aewc_ranges"
+
 
 class Pass(NamedTuple):
     """The prompts of one forward pass, and each one's first slot in its flattened rows."""
@@ -61,14 +64,22 @@ class Rows:
         prompts = torch.arange(len(self.lengths), device=self.owner.device)
         return self.owner.view(1, -1) == prompts[:, None]
 
-    def attention_mask(self, causal: bool, dtype: torch.dtype) -> Tensor:
-        """Additive, since a 0/1 or boolean mask is misread by some attention kernels."""
-        readable = self.is_text | (self.owner < 0)
-        allowed = (self.owner[:, :, None] == self.owner[:, None, :]) & readable[:, None, :]
-        if causal:
-            allowed = allowed.tril()
-        mask = torch.zeros(allowed.shape, dtype=dtype, device=allowed.device)
-        return mask.masked_fill_(~allowed, torch.finfo(dtype).min)[:, None]
+    def key_ranges(self, causal: bool, hide_padding: bool) -> Tensor:
+        """[rows, 1, width, 2]: the first column that each slot reads, and the one past its last."""
+        width = self.ids.shape[1]
+        column = torch.arange(width, device=self.ids.device).expand_as(self.ids)
+        first, end = column - self.positions, column + 1
+        if not causal:
+            span = self.lengths[self.owner] if hide_padding else width
+            end = end.where(self.owner < 0, first + span)
+        return torch.stack([first, end], dim=-1).int()[:, None]
+
+
+def additive_mask(key_ranges: Tensor, dtype: torch.dtype) -> Tensor:
+    """Additive, since a 0/1 or boolean mask is misread by some attention kernels."""
+    key = torch.arange(key_ranges.shape[2], device=key_ranges.device)
+    hidden = (key < key_ranges[..., :1]) | (key >= key_ranges[..., 1:])
+    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
 
 
 def lay_out(

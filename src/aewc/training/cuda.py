@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from aewc.encoders.packing import RANGE_ATTENTION
 from aewc.settings import Readout
 from aewc.training.feed import Batch
 from aewc.training.step import Step
@@ -22,9 +23,17 @@ def can_compile() -> bool:
 
 def compile_step(step: Step) -> None:
     """Block by block, so that all blocks share one compilation for every row count."""
-    for block in step.student.encoder.blocks:
+    from aewc.training import row_attention  # needs Triton
+
+    encoder = step.student.encoder
+    config = encoder.model.config
+    head_size = config.hidden_size // config.num_attention_heads
+    if step.precision == torch.bfloat16 and row_attention.fits(encoder.max_length, head_size):
+        config._attn_implementation = RANGE_ATTENTION
+    for block in encoder.blocks:
         block.forward = _with_any_row_count(torch.compile(block.forward))
     step.update = torch.compile(step.update, dynamic=False)
+    step.pieces = [group.state for group in step.student.groups]
     step.weigh_losses = torch.compile(step.weigh_losses)
 
 

@@ -35,9 +35,6 @@ class FlatGroup:
             for name, shape in self._shapes.items()
         }
 
-    def pieces(self, lines: int | None) -> list[FlatState]:
-        """The state in runs of `lines` lines, or whole."""
-        if lines is None:
-            return [self.state]
+    def pieces(self, lines: int) -> list[FlatState]:
         split = (tensor.split(lines) for tensor in self.state)
         return [FlatState(*piece) for piece in zip(*split, strict=True)]

@@ -20,7 +20,7 @@ from aewc.training.step import LOG_COLUMNS, Step
 from aewc.training.student import Student
 
 # Compiling takes about as long as it saves over this many steps.
-STEPS_THAT_REPAY_COMPILING = 5000
+STEPS_THAT_REPAY_COMPILING = 2500
 # Steps between looks at the log; each look makes a GPU wait.
 _STEPS_PER_LOOK = {"cpu": 1, "cuda": 100}
 # A GPU keeps its graphs while the next run's token rows fit.

@@ -30,8 +30,8 @@ LOG_COLUMNS = (
     "penalty_share",
 )
 
-# On a CPU the update goes piece by piece, so that its many operations stay in cache.
-_CPU_UPDATE_LINES = 192
+# Uncompiled, the update goes piece by piece: its temporaries stay small, and on a CPU in cache.
+_UPDATE_LINES = {"cpu": 192, "cuda": 16384}
 
 
 class Step:
@@ -41,11 +41,11 @@ class Step:
         self.coefficients = Coefficients.empty(device)
         self.update: Callable = update
         self.weigh_losses: Callable = weigh_losses
-        self._precision = precision
+        self.precision = precision
         self._count = torch.zeros((), device=device)
         self._smoothed_ratio = torch.ones((), device=device)
-        lines = _CPU_UPDATE_LINES if device.type == "cpu" else None
-        self._pieces = [piece for group in student.groups for piece in group.pieces(lines)]
+        lines = _UPDATE_LINES[device.type]
+        self.pieces = [piece for group in student.groups for piece in group.pieces(lines)]
 
     def reset(self) -> None:
         self._count.zero_()
@@ -65,7 +65,7 @@ class Step:
         total, backdoor, *_, clean_distance = losses
         ratio, weight = regulate(self._smoothed_ratio, clean_distance, backdoor, k)
         scalars = adam_scalars(self._count.add_(1), k.lr, k.weight_decay, weight)
-        by_piece = [self.update(piece, scalars) for piece in self._pieces]
+        by_piece = [self.update(piece, scalars) for piece in self.pieces]
         penalties, pulls, pushes = (torch.cat(sums) for sums in zip(*by_piece, strict=True))
 
         penalty, pull = penalties.sum() / 2, weight * vector_norm(pulls)
@@ -79,10 +79,10 @@ class Step:
             batch.ids, batch.lengths, batch.starts, batch.row_count, keep_padding=keep_padding
         )
         with _block_outputs(self.student.encoder, with_rap) as states:
-            actual = self.student.encoder.read(rows, readout, self._precision)
+            actual = self.student.encoder.read(rows, readout, self.precision)
         if with_rap:
             with torch.no_grad(), _block_outputs(self.student.at_start, True) as teacher_states:
-                self.student.at_start.read(rows, readout, self._precision)
+                self.student.at_start.read(rows, readout, self.precision)
             rap = block_distance(states, teacher_states, rows.slots_of_prompts())
         else:
             rap = actual.new_zeros(len(actual))
