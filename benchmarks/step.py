@@ -1,6 +1,7 @@
 """The training step against its two baselines: python -m benchmarks.step"""
 
 import multiprocessing
+import sys
 from argparse import ArgumentParser
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
@@ -69,7 +70,7 @@ def main() -> None:
     parser.add_argument("--without", nargs="+", default=[], help="contenders to leave out")
     flags = parser.parse_args()
     device = pick_device(flags.device)
-    contenders = ["aewc", "expert", "plain", *["aewc uncompiled"] * (device.type == "cuda")]
+    contenders = ["expert", "plain", "aewc", *["aewc uncompiled"] * (device.type == "cuda")]
 
     with TemporaryDirectory() as scratch:
         paths = model_paths(flags, Path(scratch))
@@ -86,7 +87,9 @@ def main() -> None:
         for first in range(0, len(jobs), flags.jobs):
             wave = jobs[first : first + flags.jobs]
             measured = time_together([(contender, cases[case]) for contender, case in wave])
-            times.update(zip(wave, measured, strict=True))
+            for job, milliseconds in zip(wave, measured, strict=True):
+                times[job] = milliseconds
+                print(job[0], *job[1], f"{milliseconds:.2f}", file=sys.stderr)
 
     print(
         f"{device_name(device)}, {pick_precision(flags.precision, device)}; milliseconds a step\n"
@@ -94,7 +97,7 @@ def main() -> None:
     header = ["Model", "Readout", "Batch", *contenders, "× plain", "× expert"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for case in cases:
-        ours, expert, plain, *_ = row = [times.get((name, case), nan) for name in contenders]
+        expert, plain, ours, *_ = row = [times.get((name, case), nan) for name in contenders]
         cells = [*map(str, case), *(f"{x:.2f}" for x in (*row, plain / ours, expert / ours))]
         print(f"| {' | '.join(cells)} |")
 
