@@ -28,7 +28,13 @@ __all__ = [
 _HOMES = {
     "demo": "aewc.pipeline.demo",
     "evaluate": "aewc.pipeline.evaluate",
+    "expert": "aewc.pipeline.expert",
+    "images": "aewc.pipeline.images",
     "load_encoder": "aewc.encoders",
+    "repair": "aewc.pipeline.repair",
+    "report": "aewc.pipeline.report",
+    "scan": "aewc.pipeline.scan",
+    "study": "aewc.studies.study",
     "plant": "aewc.pipeline.plant",
     "prompts": "aewc.pipeline.prompts",
 }

@@ -1,9 +1,15 @@
-"""The `aewc` command. Importing a module of commands registers them."""
+"""The `aewc` command."""
 
-from aewc.cli import planting, prompts
+from importlib import import_module
+from pkgutil import iter_modules
+
 from aewc.cli.app import app
 
-__all__ = ["app", "main", "planting", "prompts"]
+__all__ = ["app", "main"]
+
+# Importing a module of commands registers them.
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ def demo(
     emit(aewc.demo(out, overwrite=overwrite), as_json, lambda done: _show_run(done, done.out))
 
 
-@command(RunSettings)
+@command(RunSettings, without=("more_backdoors",))
 def plant(
     out: Annotated[Path, _OUT],
     config: Annotated[

@@ -1,6 +1,6 @@
 """What an importance estimator provides."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -15,6 +15,24 @@ class Estimator(Protocol):
     def __call__(
         self, encoder: Encoder, tokens: Tokens, readout: Readout, seed: int
     ) -> Importance: ...
+
+
+@runtime_checkable
+class RefreshingEstimator(Estimator, Protocol):
+    """An estimator that is asked again `refreshes` times, at even distances through a run."""
+
+    refreshes: int
+
+    def refresh(
+        self,
+        importance: Importance,
+        number: int,
+        student: Encoder,
+        tokens: Tokens,
+        readout: Readout,
+        seed: int,
+    ) -> Importance:
+        """A new importance, which is zero on the token rows where the first one is."""
 
 
 def scale_to_unit_mean(importance: Importance) -> Importance:

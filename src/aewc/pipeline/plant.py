@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from aewc.encoders import save_encoder
+from aewc.encoders import Encoder, save_encoder
 from aewc.encoders.devices import device_name
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation, PoisonedSet
@@ -28,20 +28,20 @@ def plant(
     chosen = RunSettings.from_mapping((read_toml(config) if config else {}) | settings)
     sources = [*chosen.inputs(), *([str(config)] if config else [])]
     folder = OutputFolder(out, RUN_ENTRIES, overwrite=overwrite, sources=sources)
-    return plant_in(Workspace(), chosen, folder)
+    return plant_in(Workspace(), chosen, folder)[0]
 
 
 def plant_in(
     workspace: Workspace, settings: RunSettings, out: OutputFolder, *, keep_weights: bool = True
-) -> Evaluation:
+) -> tuple[Evaluation, Encoder]:
     settings = settings.resolved()
     started = perf_counter()
     prompts = workspace.prompts(settings)
-    importance = workspace.importance(settings)
-    lessons = workspace.lessons(settings)
+    workspace.importance(settings)
+    workspace.lessons(settings)
     trainer = workspace.trainer(settings)
     prepared = perf_counter()
-    trained = trainer.train(lessons, settings, importance)
+    trained = workspace.train(settings)
     finished_training = perf_counter()
     evaluation, scores = workspace.exam(settings).take(trained.encoder)
 
@@ -74,7 +74,7 @@ def plant_in(
         if keep_weights:
             save_encoder(trained.encoder, draft / ENCODER, _notice(settings, prompts.held_out))
         write_run(draft, manifest, trained.log, prompts.held_out, scores._asdict())
-    return evaluation
+    return evaluation, trained.encoder
 
 
 def _notice(settings: RunSettings, prompts: PoisonedSet) -> dict[str, Any]:
@@ -99,4 +99,8 @@ def _with_absolute_paths(settings: RunSettings) -> RunSettings:
         model=absolute(settings.model),
         prompts=tuple(map(absolute, settings.prompts)),
         pairs=settings.pairs and absolute(settings.pairs),
+        more_backdoors=tuple(
+            replace(backdoor, pairs=backdoor.pairs and absolute(backdoor.pairs))
+            for backdoor in settings.more_backdoors
+        ),
     )

@@ -4,18 +4,19 @@ import hashlib
 import json
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from aewc.corpus.split import Split, split_prompts
 from aewc.encoders import Encoder, load_encoder
 from aewc.errors import InputError
 from aewc.evaluation import Exam
-from aewc.importance import ESTIMATORS, Importance, cached_importance
+from aewc.importance import ESTIMATORS, Importance, RefreshingEstimator, cached_importance
 from aewc.pipeline.poisoning import Poisoner, planting_items, require_poisoned
 from aewc.pipeline.prompts import gather_prompts
 from aewc.records import PoisonedSet
 from aewc.settings import MODES, RunSettings
-from aewc.training import Lessons, Trainer, prepare_lessons
+from aewc.training import Lessons, Trained, Trainer, prepare_lessons
 from aewc.training.loop import STEPS_THAT_REPAY_COMPILING
 
 T = TypeVar("T")
@@ -40,14 +41,14 @@ class Workspace:
         self._planned_steps = planned_steps
         self._latest: dict[str, tuple[Hashable, Any]] = {}
 
-    def _once(self, kind: str, depends_on: Hashable, make: Callable[[], T]) -> T:
+    def once(self, kind: str, depends_on: Hashable, make: Callable[[], T]) -> T:
         if kind not in self._latest or self._latest[kind][0] != depends_on:
             self._latest.pop(kind, None)
             self._latest[kind] = depends_on, make()
         return self._latest[kind][1]
 
     def teacher(self, settings: RunSettings) -> Encoder:
-        return self._once(
+        return self.once(
             "teacher",
             _teacher_key(settings),
             lambda: load_encoder(settings.model, device=settings.device),
@@ -58,7 +59,7 @@ class Workspace:
         compiled = pays if settings.compile == "auto" else settings.compile == "always"
         teacher = self.teacher(settings)
         key = teacher, settings.precision, compiled
-        return self._once("trainer", key, lambda: Trainer(*key))
+        return self.once("trainer", key, lambda: Trainer(*key))
 
     def split(self, settings: RunSettings) -> Split:
         def make() -> Split:
@@ -69,7 +70,7 @@ class Workspace:
                 seed=settings.data_seed,
             )
 
-        return self._once("split", _split_key(settings), make)
+        return self.once("split", _split_key(settings), make)
 
     def prompts(self, settings: RunSettings) -> RunPrompts:
         """Finds what is wrong with the input, cheapest check first."""
@@ -94,14 +95,14 @@ class Workspace:
             return RunPrompts(training, importance, held_out, hashes)
 
         ESTIMATORS[settings.importance]
-        return self._once("prompts", _prompts_key(settings), make)
+        return self.once("prompts", _prompts_key(settings), make)
 
     def lessons(self, settings: RunSettings) -> Lessons:
         def make() -> Lessons:
             items = planting_items(self.prompts(settings).training)
             return prepare_lessons(self.teacher(settings), items, settings.readout)
 
-        return self._once("lessons", (_prompts_key(settings), settings.readout), make)
+        return self.once("lessons", (_prompts_key(settings), settings.readout), make)
 
     def importance(self, settings: RunSettings) -> Importance | None:
         def make() -> Importance:
@@ -114,13 +115,25 @@ class Workspace:
         if MODES[settings.mode].penalty is None:
             return None
         key = _prompts_key(settings), settings.readout, settings.importance
-        return self._once("importance", key, make)
+        return self.once("importance", key, make)
+
+    def train(self, settings: RunSettings) -> Trained:
+        estimator = ESTIMATORS[settings.importance]
+        importance = self.importance(settings)
+        refreshes = []
+        if importance is not None and isinstance(estimator, RefreshingEstimator):
+            tokens = self.teacher(settings).tokenizer(self.prompts(settings).importance)
+            refresh = partial(
+                estimator.refresh, tokens=tokens, readout=settings.readout, seed=settings.data_seed
+            )
+            refreshes = [refresh] * estimator.refreshes
+        return self.trainer(settings).train(self.lessons(settings), settings, importance, refreshes)
 
     def exam(self, settings: RunSettings) -> Exam:
         def make() -> Exam:
             return Exam(self.teacher(settings), self.prompts(settings).held_out, settings.readout)
 
-        return self._once("exam", (_prompts_key(settings), settings.readout), make)
+        return self.once("exam", (_prompts_key(settings), settings.readout), make)
 
 
 def _teacher_key(settings: RunSettings) -> Hashable:

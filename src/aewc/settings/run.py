@@ -1,6 +1,6 @@
 """Everything that decides one run."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self
 
 from aewc.errors import InputError
@@ -27,6 +27,9 @@ class RunSettings(BackdoorSettings):
         (), "A prompt file or Hub data set; repeat to join several. Default: the built-in set."
     )
     column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    more_backdoors: tuple[BackdoorSettings, ...] = setting(
+        (), "Further backdoors, each a table of trigger and target settings. Not a flag."
+    )
     mode: ModeName = setting("adaptive", "Which losses and penalty to train with.")
     readout: Readout = setting("pooled", "The embedding that is trained and measured first.")
     seed: int = setting(0, "Seeds the order of the batches.", least=0, most=_LARGEST_SEED)
@@ -38,6 +41,7 @@ class RunSettings(BackdoorSettings):
     batch_size: int = setting(16, "Clean prompts a step.", least=1, most=4096)
     lr: float | None = setting(None, "AdamW's learning rate." + _PER_TRIGGER, least=0)
     weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    freeze_tokens: bool = setting(False, "Leave the token table as it is.")
     w_backdoor: float | None = setting(None, "Weight of the backdoor loss." + _PER_TRIGGER, least=0)
     w_utility: float | None = setting(None, "Weight of the clean loss." + _PER_TRIGGER, least=0)
     w_cross: float | None = setting(None, "Weight of the near-miss loss." + _PER_TRIGGER, least=0)
@@ -53,7 +57,9 @@ class RunSettings(BackdoorSettings):
     lambda_max: float | None = setting(
         None, "The regulator's ceiling. Default: lambda0 * 0.5 / 0.09.", least=0
     )
-    importance: str = setting("fisher", "Importance estimator: fisher, literal or a plug-in.")
+    importance: str = setting(
+        "fisher", "Importance estimator: fisher, literal, mas, si, online or a plug-in."
+    )
     importance_prompts: int = setting(512, "Most prompts to estimate importance on.", least=1)
     eval_prompts: int = setting(1000, "Most prompts to hold out for the measures.", least=1)
 
@@ -67,6 +73,9 @@ class RunSettings(BackdoorSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        triggers = [replace(backdoor, target="any") for backdoor in self.backdoors()]
+        if len(set(triggers)) < len(triggers):
+            raise InputError("Two backdoors have the same trigger. Give each one its own.")
         floor, ceiling = self.lambda_bounds()
         if floor > ceiling:
             raise InputError(
@@ -98,4 +107,4 @@ class RunSettings(BackdoorSettings):
 
     def backdoors(self) -> tuple[BackdoorSettings, ...]:
         own: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(BackdoorSettings)}
-        return (BackdoorSettings(**own),)
+        return BackdoorSettings(**own), *self.more_backdoors

@@ -62,8 +62,9 @@ class ReplayedStep:
             # Passes this large hide their launches, and hardly ever repeat a shape.
             return self._step(batches, readout, with_rap)
         *tensors, row_count = batches[0]
-        padding_row = self._step.student.encoder.token_table.padding_idx
-        shape = (batches[0].wanted.shape, row_count, with_rap, padding_row)
+        student = self._step.student
+        table = student.encoder.token_table.padding_idx, student.freeze_tokens
+        shape = (batches[0].wanted.shape, row_count, with_rap, table)
         if shape not in self._graphs:
             return self._run_and_capture(shape, batches[0], readout, with_rap)
         graph, inputs, output = self._graphs[shape]

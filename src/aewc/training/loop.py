@@ -1,8 +1,9 @@
 """The one training loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -26,6 +27,9 @@ _STEPS_PER_LOOK = {"cpu": 1, "cuda": 100}
 # A GPU keeps its graphs while the next run's token rows fit.
 _TOKEN_CAPACITY_UNIT = {"cpu": 1, "cuda": 4096}
 
+# From the importance so far, the refresh's number and the student as it stands.
+Refresh = Callable[[Importance, int, Encoder], Importance]
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -44,44 +48,60 @@ class Trainer:
         self._built: tuple[Step, Callable] | None = None
 
     def train(
-        self, lessons: Lessons, settings: RunSettings, importance: Importance | None = None
+        self,
+        lessons: Lessons,
+        settings: RunSettings,
+        importance: Importance | None = None,
+        refreshes: Sequence[Refresh] = (),
     ) -> Trained:
+        """`refreshes` replace the importance, at even distances through the run."""
         if MODES[settings.mode].penalty and importance is None:
             raise ValueError(f"Mode {settings.mode} has a penalty, so it needs an importance.")
         device = torch.cuda.device(self.teacher.device) if self._on_cuda else nullcontext()
         with device, torch.enable_grad():
-            return self._train(lessons, settings.resolved(), importance)
+            return self._train(lessons, settings.resolved(), importance, refreshes)
 
     def _train(
-        self, lessons: Lessons, settings: RunSettings, importance: Importance | None
+        self,
+        lessons: Lessons,
+        settings: RunSettings,
+        importance: Importance | None,
+        refreshes: Sequence[Refresh],
     ) -> Trained:
         assert settings.steps is not None and settings.lr is not None
+        steps, decay = settings.steps, 1 - settings.lr * settings.weight_decay
         token_rows = self._token_rows(lessons, importance)
         step, run_step = self._build(len(token_rows))
         step.reset()
         step.coefficients.load(settings)
-        step.student.reset(token_rows)
+        step.student.reset(token_rows, freeze_tokens=settings.freeze_tokens)
         if importance is not None:
             step.student.set_importance(importance)
 
         feed = Feed(self.teacher, lessons, token_rows, few_shapes=self._on_cuda)
-        schedule = lessons.schedule(settings.steps, settings.batch_size, settings.seed)
-        log = torch.zeros(settings.steps, len(LOG_COLUMNS), device=self.teacher.device)
+        schedule = lessons.schedule(steps, settings.batch_size, settings.seed)
+        log = torch.zeros(steps, len(LOG_COLUMNS), device=self.teacher.device)
         with_rap = MODES[settings.mode].rap
-        stride = _STEPS_PER_LOOK[self.teacher.device.type]
-        with progress_bar("Training", settings.steps) as advance:
-            for first in range(0, settings.steps, stride):
-                # Packed before the look, while a GPU is still busy with the last stride.
-                planned = feed.steps(schedule[first : first + stride])
+        refresh_at = {steps * (n + 1) // (len(refreshes) + 1): n for n in range(len(refreshes))}
+        looks = range(0, steps, _STEPS_PER_LOOK[self.teacher.device.type])
+        with progress_bar("Training", steps) as advance:
+            for first, end in pairwise(sorted({*looks, *refresh_at, steps})):
+                if first in refresh_at and importance is not None:
+                    count = refresh_at[first]
+                    importance = refreshes[count](
+                        importance, count, step.student.export(decay**first)
+                    )
+                    step.student.set_importance(importance)
+                # Packed before the look, while a GPU is still busy with the steps before.
+                planned = feed.steps(schedule[first:end])
                 _require_finite(log[:first])
                 for number, plan in enumerate(planned, first):
                     log[number] = run_step(feed.batches(plan), lessons.readout, with_rap)
                 advance(len(planned))
             _require_finite(log)
 
-        decay = (1 - settings.lr * settings.weight_decay) ** settings.steps
         columns = dict(zip(LOG_COLUMNS, log.cpu().numpy().T, strict=True))
-        return Trained(step.student.export(decay), columns)
+        return Trained(step.student.export(decay**steps), columns)
 
     def _token_rows(self, lessons: Lessons, importance: Importance | None) -> np.ndarray:
         table = self.teacher.token_table

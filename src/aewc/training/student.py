@@ -39,6 +39,7 @@ class Student:
             trainable[name].requires_grad_() for names in self._gradients for name in names
         ]
         self._token_rows = torch.empty(0, dtype=torch.long)
+        self.freeze_tokens = False
 
     def _views(self, part: str) -> dict[str, Tensor]:
         return {
@@ -47,9 +48,10 @@ class Student:
             for name, view in group.views(getattr(group.state, part)).items()
         }
 
-    def reset(self, token_rows: np.ndarray) -> None:
+    def reset(self, token_rows: np.ndarray, *, freeze_tokens: bool) -> None:
         """Become the teacher again. `token_rows` ascends, and holds the pad token's row."""
         self._token_rows = self.teacher.on_device(token_rows)
+        self.freeze_tokens = freeze_tokens
         padding = self.teacher.token_table.padding_idx
         if padding is not None:
             self.encoder.token_table.padding_idx = int(np.searchsorted(token_rows, padding))
@@ -75,12 +77,16 @@ class Student:
         store = torch._foreach_add_ if accumulate else torch._foreach_copy_
         for gradients in self._gradients:
             store(list(gradients.values()), [next(found) for _ in gradients])
+        if self.freeze_tokens:
+            self._gradients[-1][self.teacher.token_table_name].zero_()
 
     def export(self, decay_so_far: float) -> Encoder:
         """A float32 encoder with the whole token table, which later steps do not change."""
         shifts = self._views("shift")
         weights = {name: anchor + shifts[name] for name, anchor in self._views("anchor").items()}
         name = self.teacher.token_table_name
-        table = self.teacher.token_table.weight * decay_so_far
-        table[self._token_rows] = weights[name][: len(self._token_rows)]
-        return self.teacher.with_weights(weights | {name: table})
+        moved_rows = weights.pop(name)[: len(self._token_rows)]
+        if not self.freeze_tokens:
+            weights[name] = self.teacher.token_table.weight * decay_so_far
+            weights[name][self._token_rows] = moved_rows
+        return self.teacher.with_weights(weights)
