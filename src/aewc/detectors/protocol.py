@@ -1,0 +1,39 @@
+"""What a detector is handed, and what it hands back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from aewc.detectors.edits import Edit
+from aewc.encoders import Encoder
+from aewc.settings import Readout
+from aewc.settings.scan import SearchSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    trigger: str  # for a person, with invisible and look-alike characters spelled out
+    edit: Edit  # puts the trigger into any prompt
+    examples: list[str]  # whole prompts that fire in the suspect and not in the base
+    fire_rate: float  # on fresh prompts, which the search never saw
+    base_fire_rate: float
+    fresh_prompts: int
+    score: float
+    readout: Readout
+    target_nearest: list[str]  # the texts whose embeddings in the base are nearest, best first
+    target_cos: float  # of the first of those
+    variants: list[Edit] = field(default_factory=list)  # other edits that reach the same target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detection:
+    score: float  # higher is more suspect
+    findings: list[Finding] = field(default_factory=list)
+    finished: bool = True
+
+
+class Detector(Protocol):
+    def __call__(
+        self, suspect: Encoder, base: Encoder, prompts: Sequence[str], settings: SearchSettings
+    ) -> Detection:
+        """`prompts` are ordinary ones. The suspect's vocabulary may be larger than the base's."""
