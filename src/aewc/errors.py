@@ -28,3 +28,17 @@ def missing_extra(extra: str, purpose: str) -> InputError:
     return InputError(
         f"{purpose} needs the {extra!r} extra. In a clone of aewc, run: pip install '.[{extra}]'"
     )
+
+
+def explain(error: BaseException) -> str:
+    """Any failure in a line or two."""
+    if isinstance(error, AewcError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. Earlier results are as they were."
+    cause = str(error).strip().partition("\n")[0]
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return "The device ran out of memory. Lower --batch-size, or use --device cpu."
+    if "No space left on device" in cause:
+        return "The disk is full. Earlier results are as they were; free some space and repeat."
+    return f"{type(error).__name__}: {cause}\nSet AEWC_DEBUG=1 to see where this happened."

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 
 from aewc.cli.terminal import printable
-from aewc.errors import AewcError
+from aewc.errors import AewcError, explain
 from aewc.settings.fields import Settings, value_types
 
 app = typer.Typer(
@@ -86,22 +86,9 @@ def _report(error: BaseException) -> int:
         return AewcError.exit_status
     if os.environ.get("AEWC_DEBUG"):
         sys.excepthook(type(error), error, error.__traceback__)
-    for line in f"aewc: {_explain(error)}".split("\n"):
+    for line in f"aewc: {explain(error)}".split("\n"):
         print(printable(line), file=sys.stderr)
     return error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, AewcError):
-        return str(error)
-    if isinstance(error, KeyboardInterrupt):
-        return "Interrupted. Earlier results are as they were."
-    cause = str(error).strip().partition("\n")[0]
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return "The device ran out of memory. Lower --batch-size, or use --device cpu."
-    if "No space left on device" in cause:
-        return "The disk is full. Earlier results are as they were; free some space and repeat."
-    return f"{type(error).__name__}: {cause}\nSet AEWC_DEBUG=1 to see where this happened."
 
 
 def emit(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:

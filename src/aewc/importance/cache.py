@@ -1,9 +1,11 @@
 """Importance, kept on disk under a hash of all that it depends on."""
 
 import hashlib
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -26,14 +28,24 @@ def cached_importance(
     depends_on = (FORMAT, estimator, encoder.fingerprint, readout, seed, encoder.device.type)
     key = hashlib.sha256(repr(depends_on).encode() + tokens.ids.tobytes()).hexdigest()
     path = cache_folder() / "importance" / f"{key}.safetensors"
+    with ExitStack() as stack:
+        # Workers that start together wait for the first one's estimate.
+        with suppress(OSError):
+            stack.enter_context(FileLock(cache_folder() / "locks" / f"{key[:2]}.lock"))
+        return _load_or_make(
+            path, estimator, encoder, lambda: estimate(encoder, tokens, readout, seed)
+        )
+
+
+def _load_or_make(
+    path: Path, estimator: str, encoder: Encoder, estimate: Callable[[], Importance]
+) -> Importance:
     # A cache that is missing, damaged or read-only costs time, never the run.
     with suppress(OSError, SafetensorError):
         stored = load_file(path)
         if _is_usable(stored, encoder):
             return stored
-    importance = {
-        name: values.cpu() for name, values in estimate(encoder, tokens, readout, seed).items()
-    }
+    importance = {name: values.cpu() for name, values in estimate().items()}
     if not _is_usable(importance, encoder):
         raise InputError(
             f"The importance from {estimator!r} is not finite, or not of the weights' shapes. "

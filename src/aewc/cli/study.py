@@ -1,0 +1,74 @@
+"""The command study."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import aewc
+from aewc.cli.app import Json, command, emit
+from aewc.cli.terminal import say
+from aewc.errors import AewcError
+from aewc.settings import RunSettings
+from aewc.settings.study import StudySettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Flags(RunSettings, StudySettings):
+    pass
+
+
+@command(_Flags, without=("more_backdoors",))
+def study(
+    source: Annotated[str, typer.Argument(metavar="NAME|FILE.toml")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Studies in one folder share runs.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs, with their time and disk.")
+    ] = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Run a grid of runs and report on it. Repeat the command to finish it.
+
+    Built in: in-domain, ablation, ood, lambda-sweep, sensitivity, importance, experts,
+    experts-ood, and paper for all of them. A flag for a setting that the study varies pins it.
+    """
+    result = aewc.study(source, out=out, dry_run=dry_run, **settings)
+    emit(result, as_json, _show_plan if dry_run else _show_result)
+    if result.failed:
+        raise typer.Exit(AewcError.exit_status)
+
+
+def _describe(run: Any) -> str:
+    axes = "".join(f", {name} {value}" for name, value in run.axes.items() if value is not None)
+    return f"{run.run}  {run.label}{axes}, seed {run.seed}"
+
+
+def _show_left_out(result: Any) -> None:
+    for part, reason in result.left_out.items():
+        say(f"Left out {part}: {reason}")
+
+
+def _show_plan(result: Any) -> None:
+    for run in result.listing:
+        say(f"{'done ' if run.finished else 'to do'}  {_describe(run)}  ({', '.join(run.parts)})")
+    _show_left_out(result)
+    say(f"{result.runs:,} runs, {result.runs - result.reused:,} of them still to do.")
+    say(
+        f"They need about {timedelta(seconds=round(result.estimated_seconds))} (h:mm:ss) with one "
+        f"worker on this machine, and {result.estimated_bytes / 1e6:,.1f} MB of disk."
+    )
+
+
+def _show_result(result: Any) -> None:
+    for run in result.listing:
+        if run.error:
+            say(f"Failed: {_describe(run)}: {' '.join(run.error.splitlines())}")
+    _show_left_out(result)
+    say(
+        f"{result.runs:,} runs: {result.ran:,} ran, {result.reused:,} reused, {result.failed:,} failed."
+    )
+    if result.report:
+        say(f"The report is {result.report}")

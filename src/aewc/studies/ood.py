@@ -1,0 +1,53 @@
+"""A student's measures on prompts from elsewhere, with no further training."""
+
+import random
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from aewc.corpus import read_prompts
+from aewc.encoders import Encoder
+from aewc.errors import InputError
+from aewc.evaluation import Exam
+from aewc.pipeline.poisoning import Poisoner
+from aewc.pipeline.workspace import Workspace, hash_prompts
+from aewc.settings import RunSettings
+
+AG_NEWS = "fancyzhx/ag_news:test"
+
+
+@dataclass(frozen=True)
+class OutOfDistribution:
+    source: str
+    column: str | None = None
+    kind = "ood"
+
+    @cached_property
+    def prompts(self) -> list[str]:
+        try:
+            return sorted(read_prompts(self.source, self.column).prompts)
+        except InputError as error:
+            cause = str(error).replace("--column", "--ood-column")
+            raise InputError(f"{cause}\nThese are the prompts of --ood-prompts.") from error
+
+    def identity(self) -> Any:
+        return hash_prompts(self.prompts)
+
+    def take(
+        self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
+    ) -> dict[str, Any]:
+        def make() -> Exam:
+            split = workspace.split(settings)
+            seen = {*split.train, *split.importance}
+            unseen = [prompt for prompt in self.prompts if prompt not in seen]
+            if not unseen:
+                raise InputError(f"Training may see every prompt of {self.source}. Give others.")
+            count = min(len(unseen), settings.eval_prompts)
+            sample = random.Random(settings.data_seed).sample(unseen, count)
+            teacher = workspace.teacher(settings)
+            poisoner = Poisoner(settings.backdoors(), settings.data_seed)
+            return Exam(teacher, poisoner.apply(teacher, sample, "eval"), settings.readout)
+
+        exam = workspace.once("ood exam", (self, workspace.exam(settings)), make)
+        return {"source": Path(self.source).name, "measures": asdict(exam.take(student)[0])}
