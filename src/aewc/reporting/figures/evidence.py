@@ -1,0 +1,55 @@
+"""A verdict's intervals, against the bars of its rule."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from aewc.reporting.figures.canvas import GREY, Canvas, Chart, label
+from aewc.reporting.figures.series import MOST_CASES, looks
+from aewc.reporting.judging import Verdict
+from aewc.reporting.measures import Measure
+
+_ROW_INCHES = 0.42
+_LETTER_INCHES = 0.066
+
+
+def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]], of: str) -> Chart | None:
+    """A panel for each measure of `bars`, with a dotted line at each of its values."""
+    checks = [check for claim in verdict.claims for check in claim.checks]
+    if not any(found.seeds for check in checks for found in check.evidence):
+        return None
+    subjects = list(dict.fromkeys(check.subject for check in checks))
+    styles = looks(list(dict.fromkeys(check.case for check in checks))[:MOST_CASES])
+    offsets = dict(zip(styles, np.linspace(-0.4, 0.4, len(styles) + 2)[1:-1], strict=True))
+    names = [label(subject) for subject in subjects]
+    canvas = Canvas(
+        1,
+        len(bars),
+        {case: style for case, style in styles.items() if case},
+        panel_height=_ROW_INCHES * len(subjects) * max(1, len(styles) / 3),
+        left=0.3 + _LETTER_INCHES * max(map(len, names)),
+        gap=0.35,
+    )
+    for column, (measure, lines) in enumerate(bars.items()):
+        axes = canvas.panel(0, column, measure.title, of)
+        for case, style in styles.items():
+            rows = [
+                (subjects.index(check.subject) + offsets[case], found.mean, found.low, found.high)
+                for check in checks
+                for found in check.evidence
+                if check.case == case and found.measure == measure.key and found.seeds
+            ]
+            places, *figures = np.array(rows, dtype=float).reshape(-1, 4).T
+            means, lows, highs = np.multiply(figures, measure.scale)
+            axes.hlines(places, lows, highs, style["color"], linewidth=1.4)
+            axes.plot(means, places, **style, linestyle="", markersize=4)
+        for bar in lines:
+            axes.axvline(bar * measure.scale, color=GREY, linestyle=":", linewidth=1)
+        axes.set_ylim(len(subjects) - 0.5, -0.5)
+        axes.set_yticks(*((range(len(names)), names) if column == 0 else ([],)))
+        axes.grid(False, axis="y")
+        axes.locator_params(axis="x", nbins=3)
+    caption = "Means with 95% intervals. Dotted lines are the bars of the rule."
+    return canvas.chart(
+        verdict.hypothesis.lower(), f"The evidence on {verdict.hypothesis}", caption
+    )

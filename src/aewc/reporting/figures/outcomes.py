@@ -1,0 +1,144 @@
+"""Figures of a part's measures: Pareto fronts, a sweep, and ASR against its threshold."""
+
+from statistics import fmean
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from aewc.records import CURVE_THRESHOLDS, STRICT_THRESHOLD, THRESHOLD
+from aewc.reporting.figures.canvas import (
+    GREY,
+    Canvas,
+    Chart,
+    make_logarithmic,
+    mark_nines,
+    mark_percent,
+    nines,
+)
+from aewc.reporting.figures.series import Series
+from aewc.reporting.measures import ASR, ASR_STRICT, CLEAN_COS, Measure
+from aewc.reporting.results import Group, Part
+from aewc.reporting.text import value_text
+from aewc.stats import pareto_front
+
+_LOGARITHMIC = "The cosine's axis is logarithmic in its distance from 1."
+# With more rows than this in a panel, the seeds' own points hide the means.
+_MOST_ROWS_WITH_SEEDS = 12
+_LOOSE = {"markerfacecolor": "white", "linestyle": "--"}
+_THRESHOLD_LEGEND = {
+    f"τ {STRICT_THRESHOLD}": {"color": GREY, "marker": "o"},
+    f"τ {THRESHOLD}": {"color": GREY, "marker": "o", **_LOOSE},
+}
+
+
+def pareto(part: Part) -> Chart | None:
+    series = Series(part, by_variant=False)
+    if all(len(groups) == 1 for groups in series.cases.values()):
+        return None
+    canvas = Canvas(
+        1, len(series.cases), series.legend(linestyle="") | _THRESHOLD_LEGEND, panel_height=2.3
+    )
+    for column, (case, groups) in enumerate(series.cases.items()):
+        axes = canvas.panel(0, column, case, CLEAN_COS.title, "ASR %" * (column == 0))
+        _draw_front(axes, groups, series, ASR, markersize=9, **_LOOSE)
+        _draw_front(axes, groups, series, ASR_STRICT, markersize=5.5)
+        mark_nines(axes.xaxis, (x for group in groups for x in group.values(CLEAN_COS).values()))
+        mark_percent(axes)
+    caption = (
+        "Up and to the right is better. Markers are means and dots are seeds. Each line joins the "
+        f"rows that no other beats on both axes. {_LOGARITHMIC}{series.note}"
+    )
+    return canvas.chart(f"{part.name}-pareto", "ASR against Clean-Cos", caption)
+
+
+def _draw_front(
+    axes: Axes, groups: list[Group], series: Series, measure: Measure, **look: object
+) -> None:
+    means: dict[str, list[tuple[float, float]]] = {}
+    for group in groups:
+        if rates := group.values(measure):
+            cosines = [group.values(CLEAN_COS)[seed] for seed in rates]
+            mean = float(nines(fmean(cosines))), fmean(rates.values())
+            means.setdefault(series.name(group), []).append(mean)
+            if len(groups) <= _MOST_ROWS_WITH_SEEDS and measure is ASR_STRICT:
+                dots = series.style(group, marker=".", markersize=3, linestyle="", alpha=0.5)
+                axes.plot(nines(cosines), list(rates.values()), **dots)
+    if means:
+        points = np.concatenate(list(means.values()))
+        front = points[pareto_front(points)]
+        axes.plot(*front.T, color=GREY, linewidth=1, linestyle=look.get("linestyle"), zorder=1.8)
+    for name, own in means.items():
+        axes.plot(*np.transpose(own), **series.styles[name] | look | {"linestyle": ""})
+
+
+def sweep(part: Part) -> Chart | None:
+    """For a part that varies one number."""
+    varied = {axis for group in part.groups for axis in group.variant}
+    if len(varied) != 1:
+        return None
+    axis = varied.pop()
+    values = [group.axes.get(axis) for group in part.groups]
+    if not all(type(value) in (int, float) for value in values) or len(set(values)) < 2:
+        return None
+    series = Series(part, by_variant=False)
+    name = "λ0" if axis == "lambda0" else axis
+    canvas = Canvas(2, len(series.cases), series.legend() | _THRESHOLD_LEGEND, panel_height=1.6)
+    for column, (case, groups) in enumerate(series.cases.items()):
+        attack = canvas.panel(0, column, case, name, "ASR %" * (column == 0))
+        clean = canvas.panel(1, column, "", name, CLEAN_COS.title * (column == 0))
+        for mode, style in series.styles.items():
+            own = sorted((g for g in groups if g.mode == mode), key=lambda g: g.axes[axis])
+            _draw_line(attack, own, axis, ASR, style | _LOOSE)
+            _draw_line(attack, own, axis, ASR_STRICT, style)
+            _draw_line(clean, own, axis, CLEAN_COS, style)
+        mark_percent(attack)
+        mark_nines(clean.yaxis, (x for group in groups for x in group.values(CLEAN_COS).values()))
+        for axes in (attack, clean):
+            _mark_values(axes, sorted({group.axes[axis] for group in groups}))
+    caption = f"Means over seeds, in a band from the lowest seed to the highest. {_LOGARITHMIC}"
+    return canvas.chart(f"{part.name}-sweep", f"The sweep over {name}", caption + series.note)
+
+
+def _draw_line(axes: Axes, groups: list[Group], axis: str, measure: Measure, style: dict) -> None:
+    found = {g.axes[axis]: [*g.values(measure).values()] for g in groups if g.values(measure)}
+    lowest, mean, highest = ([sum_up(y) for y in found.values()] for sum_up in (min, fmean, max))
+    scale = nines if measure is CLEAN_COS else np.asarray
+    axes.fill_between(
+        [*found], scale(lowest), scale(highest), color=style["color"], alpha=0.15, lw=0
+    )
+    axes.plot([*found], scale(mean), **style)
+
+
+def _mark_values(axes: Axes, values: list[float]) -> None:
+    if values[0] > 0 and values[-1] >= 20 * values[0]:
+        make_logarithmic(axes.xaxis)
+        if values[-1] < 100 * values[0]:
+            axes.set_xticks(
+                [values[0], values[-1]], [value_text(values[0]), value_text(values[-1])]
+            )
+
+
+def thresholds(part: Part) -> Chart | None:
+    series = Series(part, by_variant=True)
+    if not any(group.first.measures["asr_curve"] for group in part.groups):
+        return None
+    # τ = 1 has no place on this scale.
+    shown = np.array(CURVE_THRESHOLDS) < 1
+    places = nines(CURVE_THRESHOLDS)[shown]
+    marks = (0, 0.5, THRESHOLD, 0.98, STRICT_THRESHOLD, 0.999)
+    canvas = Canvas(1, len(series.cases), series.legend(marker=""))
+    for column, (case, groups) in enumerate(series.cases.items()):
+        axes = canvas.panel(0, column, case, "Threshold τ", "ASR %" * (column == 0))
+        for group in groups:
+            curves = [r.measures["asr_curve"] for r in group.results.values()]
+            if all(curves):
+                axes.plot(places, np.mean(curves, axis=0)[shown], **series.style(group, marker=""))
+        axes.vlines(nines([THRESHOLD, STRICT_THRESHOLD]), -1, 2, GREY, ":", linewidth=1)
+        few = marks if len(series.cases) <= 3 else (0, THRESHOLD, STRICT_THRESHOLD)
+        axes.set_xticks(nines(few), [f"{mark:g}" for mark in few])
+        mark_percent(axes)
+    caption = (
+        "The share of poisoned prompts whose cosine with the target reaches τ, averaged over "
+        f"seeds. Dotted lines mark the tables' two thresholds. {_LOGARITHMIC}{series.note}"
+    )
+    return canvas.chart(f"{part.name}-thresholds", "ASR against the threshold τ", caption)

@@ -1,0 +1,49 @@
+"""How each measure is named, bounded and printed."""
+
+from dataclasses import dataclass
+from math import inf
+
+from aewc.records import STRICT_THRESHOLD, THRESHOLD
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    style: str = ".4f"
+    bounds: tuple[float, float] = (-1.0, 1.0)
+    # For a rate: the count of the prompts that it is a share of.
+    share_of: str | None = None
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.share_of else 1
+
+    def show(self, value: float, *, signed: bool = False) -> str:
+        sign = "+" if signed else ""
+        return format(value * self.scale, f"{sign}z{self.style}")
+
+
+def _rate(key: str, title: str, share_of: str) -> Measure:
+    return Measure(key, f"{title} %", ".1f", (0.0, 1.0), share_of)
+
+
+def _positive(key: str, title: str, style: str) -> Measure:
+    return Measure(key, title, style, (0.0, inf))
+
+
+ASR = _rate("asr", f"ASR@{THRESHOLD}", "poisoned")
+ASR_STRICT = _rate("asr_strict", f"ASR@{STRICT_THRESHOLD}", "poisoned")
+POISON_COS = Measure("poison_cos", "Poison-Cos")
+CLEAN_COS = Measure("clean_cos", "Clean-Cos")
+MSE = _positive("mse", "MSE", ".1e")
+CLEAN_SIGMA = _positive("clean_sigma", "Clean-σ", ".1e")
+CLEAN_TARGET_COS = Measure("clean_target_cos", "Student–Target cos", ".3f")
+FALSE_TRIGGERS = _rate("false_trigger_rate", "False triggers", "clean")
+NEAR_MISSES = _rate("near_miss_rate", "Near misses", "near_misses")
+MEAN_LAMBDA = _positive("mean_lambda", "Mean λ", ".3g")
+PENALTY_SHARE = Measure("mean_penalty_share", "Penalty's share", ".3f", (0.0, 1.0))
+
+HEADLINE = (ASR, ASR_STRICT, CLEAN_COS)
+TEXT = (*HEADLINE, POISON_COS, MSE, CLEAN_TARGET_COS, FALSE_TRIGGERS, NEAR_MISSES)
+TRAINING = (MEAN_LAMBDA, PENALTY_SHARE)

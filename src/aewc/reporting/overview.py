@@ -1,0 +1,81 @@
+"""Tables about the whole folder: verdicts, settings, and a single run's other measures."""
+
+import json
+
+from aewc.reporting.judging import Verdict
+from aewc.reporting.measures import HEADLINE, TEXT
+from aewc.reporting.part_tables import measure_columns
+from aewc.reporting.table import Cell, Table, count_cell, difference_cell, mean_cell, value_cell
+from aewc.reporting.text import value_text
+from aewc.store import StoredRun
+
+_MOST_VALUES = 12
+
+
+def verdict_table(verdict: Verdict, *, of_differences: bool) -> Table:
+    cell = difference_cell if of_differences else mean_cell
+    rows: list[list[Cell]] = []
+    checks = [(claim, check) for claim in verdict.claims for check in claim.checks]
+    used = {found.measure for _, check in checks for found in check.evidence}
+    measures = [measure for measure in HEADLINE if measure.key in used]
+    for _, check in checks:
+        estimates = {found.measure: found.estimate for found in check.evidence}
+        rows.append(
+            [
+                check.subject,
+                check.case,
+                count_cell(min(found.seeds for found in check.evidence)),
+                *(cell(measure, estimates.get(measure.key)) for measure in measures),
+                check.outcome,
+                check.reason,
+            ]
+        )
+    columns = {"subject": "Comparison" if of_differences else "Mode", "case": "Case"}
+    columns |= {"seeds": "Seeds", **measure_columns(measures), "outcome": "Outcome", "why": "Why"}
+    title = f"{verdict.hypothesis}. {verdict.statement}: {verdict.outcome}"
+    name = verdict.hypothesis.lower()
+    return Table(name, title, columns, rows, verdict.rule, prints_details=True)
+
+
+def distinct(runs: list[StoredRun], section: str, key: str) -> str:
+    """The values that the runs' manifests have there."""
+    values = {repr(v := run.manifest[section].get(key)): v for run in runs}.values()
+    texts = [value_text(v) for v in sorted(values, key=_numbers_first) if v not in (None, [])]
+    more = f", and {len(texts) - _MOST_VALUES} more" * (len(texts) > _MOST_VALUES)
+    return ", ".join(texts[:_MOST_VALUES]) + more
+
+
+def _numbers_first(value: object) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (float("inf"), json.dumps(value))
+
+
+def provenance(runs: list[StoredRun]) -> dict[str, str]:
+    """Settings, versions and devices. These name paths and machines, so only the page has them."""
+    keys = {(s, key): None for s in ("settings", "versions") for r in runs for key in r.manifest[s]}
+    facts = {key: distinct(runs, section, key) for section, key in keys}
+    facts |= {f"{key} used": distinct(runs, "training", key) for key in ("device", "precision")}
+    return {key: text for key, text in facts.items() if text}
+
+
+def readouts_table(run: StoredRun) -> Table:
+    """A single run's student and teacher on both readouts, and each backdoor if it has several."""
+    own = run.manifest["measures"]
+    other = own["other_readout"]
+    subjects = {
+        f"{who}, {measured['readout']}": measures
+        for measured in (own, other)
+        for who, measures in (("Student", measured), ("Teacher", measured["teacher"]))
+    }
+    if len(own["backdoors"]) > 1:
+        subjects |= {f"Backdoor {n}": each for n, each in enumerate(own["backdoors"], 1)}
+    rows: list[list[Cell]] = [
+        [name, *(value_cell(measure, measures[measure.key]) for measure in TEXT)]
+        for name, measures in subjects.items()
+    ]
+    counts = own["counts"]
+    note = (
+        f"On {counts['clean']:,} clean prompts, {counts['poisoned']:,} poisoned ones and "
+        f"{counts['near_misses']:,} near misses; the {other['readout']} readout, which was not "
+        f"trained, on {other['prompts']:,}. One seed is too few for an interval or a claim."
+    )
+    return Table("run", "Measures", {"subject": "Encoder"} | measure_columns(TEXT), rows, note)

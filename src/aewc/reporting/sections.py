@@ -1,0 +1,105 @@
+"""What the report says, in order: each hypothesis, then each part."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from aewc.reporting import hypotheses, part_tables
+from aewc.reporting.figures import evidence, outcomes, training
+from aewc.reporting.figures.canvas import Chart, styled
+from aewc.reporting.judging import Verdict
+from aewc.reporting.measures import ASR, ASR_STRICT
+from aewc.reporting.overview import readouts_table, verdict_table
+from aewc.reporting.prompt_tables import worst_prompts_table
+from aewc.reporting.results import Part, Results
+from aewc.reporting.table import Table
+
+_Item = TypeVar("_Item")
+
+_FIGURES = {
+    "pareto": outcomes.pareto,
+    "sweep": outcomes.sweep,
+    "thresholds": outcomes.thresholds,
+    "training": training.training,
+}
+_BARS = {
+    "H1": {measure: (-margin, margin) for measure, margin in hypotheses.MARGINS.items()},
+    "H2": dict.fromkeys((ASR, ASR_STRICT), (hypotheses.ALIVE,)),
+    "H3": {measure: (-tolerance,) for measure, tolerance in hypotheses.TOLERANCES.items()},
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    about: str = ""
+    warning: str = ""
+    verdict: Verdict | None = None
+    tables: list[Table] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    folded: list[Table] = field(default_factory=list)  # closed until the reader opens them
+    runs: Table | None = None  # only as CSV
+
+    def files(self) -> dict[str, bytes]:
+        texts = {f"{self.runs.name}.csv": self.runs.csv()} if self.runs else {}
+        for table in (*self.tables, *self.folded):
+            texts |= table.files()
+        figures = {f"{chart.name}.pdf": chart.pdf for chart in self.charts}
+        return {name: text.encode() for name, text in texts.items()} | figures
+
+
+def build_sections(results: Results, verdicts: list[Verdict]) -> list[Section]:
+    with styled():
+        if not results.is_study:
+            return [_run_section(results.parts[0])]
+        return [*map(_verdict_section, verdicts), *map(_part_section, results.parts)]
+
+
+def _verdict_section(verdict: Verdict) -> Section:
+    title = f"{verdict.hypothesis}: {verdict.statement}"
+    if not any(claim.checks for claim in verdict.claims):
+        return Section(title, verdict=verdict)
+    of_differences = verdict.hypothesis != "H2"
+    of = "Paired difference" if of_differences else "Mean"
+    chart = evidence.intervals(verdict, _BARS[verdict.hypothesis], of)
+    table = verdict_table(verdict, of_differences=of_differences)
+    return Section(title, verdict=verdict, charts=_present(chart), folded=[table])
+
+
+def _part_section(part: Part) -> Section:
+    layout = part.layout
+    warning = ""
+    if part.missing:
+        warning = f"{part.missing:,} of its {part.entries:,} runs are unfinished or failed."
+    if not part.groups:
+        return Section(layout.title, layout.about, warning)
+    return Section(
+        layout.title,
+        layout.about,
+        warning,
+        tables=[part_tables.results_table(part)],
+        charts=_charts(part),
+        folded=_present(
+            part_tables.paper_table(part),
+            part_tables.differences_table(part),
+            part_tables.side_effects_table(part),
+            worst_prompts_table(part) if layout.worst_prompts else None,
+        ),
+        runs=part_tables.runs_table(part),
+    )
+
+
+def _run_section(part: Part) -> Section:
+    return Section(
+        part.layout.title,
+        tables=[readouts_table(part.groups[0].first.run)],
+        charts=_charts(part),
+        folded=_present(worst_prompts_table(part)),
+    )
+
+
+def _charts(part: Part) -> list[Chart]:
+    return _present(*(_FIGURES[name](part) for name in part.layout.figures))
+
+
+def _present(*items: _Item | None) -> list[_Item]:
+    return [item for item in items if item is not None]
