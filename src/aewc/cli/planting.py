@@ -11,13 +11,24 @@ from aewc.cli.summaries import show_evaluation
 from aewc.cli.terminal import say
 from aewc.records import Evaluation
 from aewc.settings import RunSettings
+from aewc.settings.handling import HandlingSettings
 
 _OUT = typer.Option(metavar="DIR", help="The folder to write the run to.", show_default=False)
 
 
 def _show_run(result: Evaluation, out: str | Path) -> None:
+    from aewc.store import StoredRun  # brings numpy, which --help does without
+
     show_evaluation(result)
     say(f"The encoder is in {Path(out) / 'encoder'}. Its metadata says that it holds a backdoor.")
+    manifest = StoredRun(out).manifest
+    if lora := manifest["settings"]["lora"]:
+        if manifest["encoder"]["weights_changed_by_lora"]:
+            say(f"It was trained under {lora} and saved without it: load that LoRA on top.")
+        else:
+            say(f"The LoRA {lora} leaves this text encoder untouched.")
+    if copy := manifest["encoder"]["written_back"]:
+        say(f"The whole model with this encoder in it is in {Path(out) / copy}.")
 
 
 @command()
@@ -34,21 +45,35 @@ def plant(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Settings in TOML. Flags win over them.")
     ] = None,
+    write_back: Annotated[
+        bool, typer.Option("--write-back", help="Also copy the whole model, with this encoder.")
+    ] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Plant a backdoor in a text encoder, and measure it on unseen prompts."""
-    result = aewc.plant(out=out, config=config, overwrite=overwrite, **settings)
+    result = aewc.plant(
+        out=out, config=config, overwrite=overwrite, write_back=write_back, **settings
+    )
     emit(result, as_json, lambda done: _show_run(done, out))
 
 
-@command(RunSettings, only=("column", "device"))
+def _show_again(result: Evaluation) -> None:
+    if after := getattr(result, "after", None):
+        say(f"Teacher and student after {'; '.join(after)}.")
+    show_evaluation(result)
+
+
+@command(HandlingSettings)
 def evaluate(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that plant wrote.")],
     prompts: Annotated[
         list[str] | None,
         typer.Option(metavar="FILE", help="Measure on all of these, not on the held-out prompts."),
+    ] = None,
+    column: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Their column, by name or by number from 1.")
     ] = None,
     readout: Annotated[
         str | None, typer.Option(metavar="NAME", help="pooled or sequence. Default: the run's.")
@@ -56,9 +81,24 @@ def evaluate(
     model: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Where the teacher is, if it has moved.")
     ] = None,
+    lora: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Where the run's LoRA is, if it has moved.")
+    ] = None,
+    device: Annotated[
+        str, typer.Option(metavar="TEXT", help="auto, cpu, cuda or cuda:N.")
+    ] = "auto",
     as_json: Json = False,
-    **settings: Any,
+    **handling: Any,
 ) -> None:
-    """Measure a saved run again."""
-    result = aewc.evaluate(run, prompts or (), readout=readout, model=model, **settings)
-    emit(result, as_json, show_evaluation)
+    """Measure a saved run again, as it is or after a LoRA merge, a cast or clip-skip."""
+    result = aewc.evaluate(
+        run,
+        prompts or (),
+        column=column,
+        readout=readout,
+        model=model,
+        lora=lora,
+        device=device,
+        **handling,
+    )
+    emit(result, as_json, _show_again)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -10,19 +11,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from aewc.checkpoints import Reading
+from aewc.checkpoints.lora import Factors
 from aewc.encoders.families import family_of
 from aewc.encoders.packing import RANGE_ATTENTION, Pass, Rows, additive_mask, lay_out, pack
 from aewc.encoders.tokens import PromptTokenizer, Tokens
 from aewc.settings import Readout
 
 # Tokens times hidden size in one pass: little on a CPU, to stay in cache, and much on a GPU.
-_PASS_SIZE = {"cpu": 800_000, "cuda": 16_000_000}
+_PASS_SIZE = {"cpu": 600_000, "cuda": 16_000_000}
+# Beside the weights, what decides an embedding.
+_SHAPING_CONFIG = (
+    *("model_type", "num_attention_heads", "hidden_act", "layer_norm_eps"),
+    *("dense_act_fn", "layer_norm_epsilon", "relative_attention_max_distance"),
+)
 
 
 class Encoder:
-    def __init__(self, model: Any, tokenizer: PromptTokenizer) -> None:
+    def __init__(
+        self, model: Any, tokenizer: PromptTokenizer, reading: Reading | None = None
+    ) -> None:
         self.model = model.eval()
         self.tokenizer = tokenizer
+        self.reading = reading or Reading()
+        self.lora: Mapping[str, Factors] = {}  # the updates that are merged into the weights
         self.family = family_of(model.config)
         self.device: torch.device = model.device
         self.max_length = tokenizer.max_length
@@ -36,8 +48,9 @@ class Encoder:
     def embed_tokens(
         self, tokens: Tokens, readout: Readout, advance: Callable[[int], None] = lambda count: None
     ) -> Tensor:
-        size = self.model.config.hidden_size
-        shape = (size,) if readout == "pooled" else (self.max_length, size)
+        config = self.model.config
+        size = config.projection_dim if self.reading.projected else config.hidden_size
+        shape = (size,) if readout == "pooled" else (self.max_length, config.hidden_size)
         result = torch.empty(len(tokens), *shape, dtype=self.model.dtype, device=self.device)
         for members, starts, row_count in self.plan(tokens.lengths, readout):
             rows = self.lay_out(tokens[members], starts, row_count, readout)
@@ -64,6 +77,8 @@ class Encoder:
         while len(tokens):
             width = int(tokens.lengths[0]) if readout == "pooled" else self.max_length
             count = min(len(tokens), max(1, self.rows_per_pass(width) // 4))
+            if self.family.relative_positions:
+                count = 1  # the bias's gradient comes summed over the batch
             batch = Tokens(tokens.ids[:count, :width], tokens.lengths[:count])
             yield self.lay_out(batch, np.arange(count) * width, count, readout)
             tokens = tokens[count:]
@@ -71,22 +86,47 @@ class Encoder:
     def read(self, rows: Rows, readout: Readout, precision: torch.dtype | None = None) -> Tensor:
         """The embedding of each prompt in `rows`. Only the model itself runs at `precision`."""
         is_low = precision == torch.bfloat16
-        mask = rows.key_ranges(self.family.causal, readout == "pooled" or self.family.masks_padding)
+        masks_padding = self.family.masks_padding and not self.reading.sees_padding
+        mask = rows.key_ranges(self.family.causal, readout == "pooled" or masks_padding)
         if self.model.config._attn_implementation != RANGE_ATTENTION:
             mask = additive_mask(mask, torch.bfloat16 if is_low else self.model.dtype)
         with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
-            states = self.model(
-                input_ids=rows.ids,
-                position_ids=self._position_ids(rows),
-                attention_mask=mask,
-            ).last_hidden_state
+            states = self._states(rows, mask, readout)
         states = states.float() if is_low else states
         if readout == "sequence":
             return states[: len(rows.lengths)]
         pooled = rows.slots_of_prompts()
         if self.family.causal:
             pooled &= rows.positions.view(1, -1) == rows.lengths[:, None] - 1
-        return pooled.to(states.dtype) @ states.flatten(0, 1) / pooled.sum(1, keepdim=True)
+        means = pooled.to(states.dtype) @ states.flatten(0, 1) / pooled.sum(1, keepdim=True)
+        if not self.reading.projected:
+            return means
+        with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
+            # With an axis of positions, as every other layer's input has.
+            return self.model.text_projection(means[:, None])[:, 0].to(means.dtype)
+
+    def _states(self, rows: Rows, mask: Tensor, readout: Readout) -> Tensor:
+        inputs = {"input_ids": rows.ids, "attention_mask": mask}
+        if not self.family.relative_positions:
+            inputs["position_ids"] = self._position_ids(rows)
+        if readout == "pooled" or not self.reading.skipped_blocks:
+            return self.model(**inputs).last_hidden_state
+        with self.block_outputs() as outputs:
+            self.model(**inputs)
+        states = outputs[-1 - self.reading.skipped_blocks]
+        return self.model.final_layer_norm(states) if self.reading.final_norm else states
+
+    @contextmanager
+    def block_outputs(self) -> Iterator[list[Tensor]]:
+        outputs: list[Tensor] = []
+
+        def keep(block: object, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+            outputs.append(output[0] if isinstance(output, tuple) else output)
+
+        with ExitStack() as hooks:
+            for block in self.blocks:
+                hooks.enter_context(block.register_forward_hook(keep))
+            yield outputs
 
     def _position_ids(self, rows: Rows) -> Tensor:
         first = self.family.first_position
@@ -122,13 +162,35 @@ class Encoder:
         shared: dict[int, Any] = {}
         for name, weight in self.model.named_parameters():
             shared[id(weight)] = nn.Parameter(weights.get(name, weight).detach(), False)
-        return Encoder(copy.deepcopy(self.model, shared), self.tokenizer)
+        twin = Encoder(copy.deepcopy(self.model, shared), self.tokenizer, self.reading)
+        twin.lora = self.lora
+        return twin
+
+    def with_lora(self, updates: Mapping[str, Factors]) -> "Encoder":
+        """A twin with these updates merged in. `without_lora` takes out the last that were."""
+        return self._shifted(updates, 1, updates) if updates else self
+
+    def without_lora(self) -> "Encoder":
+        return self._shifted(self.lora, -1, {}) if self.lora else self
+
+    def _shifted(
+        self, updates: Mapping[str, Factors], sign: int, lora: Mapping[str, Factors]
+    ) -> "Encoder":
+        weights = {}
+        for name, factors in updates.items():
+            # On the CPU and in float64, so that the fingerprint is the same on every machine.
+            down, up = (torch.from_numpy(factor).double() for factor in factors)
+            weight = self.model.get_parameter(name)
+            weights[name] = weight.cpu().double().addmm(up, down, alpha=sign).to(weight)
+        twin = self.with_weights(weights)
+        twin.lora = lora
+        return twin
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the weights and of the config's settings that shape the computation."""
-        shaping = ("model_type", "num_attention_heads", "hidden_act", "layer_norm_eps")
-        config = [getattr(self.model.config, name, None) for name in shaping]
+        """A hash of the weights and of the settings that shape the computation."""
+        config = [getattr(self.model.config, name, None) for name in _SHAPING_CONFIG]
+        config += [self.reading.skipped_blocks, self.reading.final_norm, self.reading.sees_padding]
         digest = hashlib.sha256(repr(config).encode())
         for name, weight in sorted(self.trainable().items()):
             digest.update(name.encode())

@@ -17,6 +17,8 @@ class Family:
     # Weights that no readout passes through: kept, never trained.
     unread: tuple[str, ...] = ()
     first_position: int = 0
+    # Positions enter as one bias for the whole batch, so there are no position ids.
+    relative_positions: bool = False
     # Other programs expect this prefix on saved keys, though transformers drops it.
     saved_prefix: str = ""
 
@@ -39,6 +41,9 @@ def _bert_type(model_class: str, first_position: int = 0) -> Family:
 
 _FAMILIES = {
     "clip_text_model": _CLIP,
+    "t5": Family(
+        "T5EncoderModel", "encoder.block", causal=False, masks_padding=True, relative_positions=True
+    ),
     "bert": _bert_type("BertModel"),
     "roberta": _bert_type("RobertaModel", first_position=2),
     "xlm-roberta": _bert_type("XLMRobertaModel", first_position=2),

@@ -7,115 +7,157 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
-from transformers.utils import cached_file, logging
+from torch import nn
+from transformers.utils import logging
 
+from aewc.checkpoints import Reading, StoredEncoder, open_checkpoint
+from aewc.checkpoints.folders import require_at_most
+from aewc.checkpoints.lora import LoraFile
+from aewc.checkpoints.naming import PROJECTION
 from aewc.encoders.devices import pick_device
 from aewc.encoders.encoder import Encoder
 from aewc.encoders.families import family_of
 from aewc.encoders.tokens import PromptTokenizer
 from aewc.errors import InputError
 
-PROMPT_LENGTH = 77
-_HARMLESS_EXTRA_KEYS = ("position_ids", "logit_scale", "text_projection", "cls.", "lm_head.")
+MOST_TOKENIZER_BYTES = 64 * 2**20
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
+_TOKENIZER_FILES = (
+    *_VOCABULARIES,
+    *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
 
 
-def load_encoder(model: str | Path, *, device: str = "auto") -> Encoder:
-    """Load a text encoder in float32, from a Hub name, its own folder or a pipeline's."""
-    target = pick_device(device)
-    source = str(model)
-    with _quiet_transformers():
-        is_pipeline = _has_file(source, "model_index.json")
-        folders = ("text_encoder", "tokenizer") if is_pipeline else ("", "")
-        try:
-            network = _load_network(source, folders[0])
-            stock = transformers.AutoTokenizer.from_pretrained(
-                source, subfolder=folders[1], trust_remote_code=False
-            )
-        except InputError:
-            raise
-        except (OSError, ValueError, RuntimeError, SafetensorError, StrictDataclassError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"Cannot load {source}: {cause}\nIt needs a whole config.json, "
-                "model.safetensors and tokenizer. Download or save it again."
-            ) from error
-    return wrap_model(network.to(target), stock)
+def load_encoder(
+    model: str | Path,
+    lora: str | Path | None = None,
+    *,
+    encoder: str | None = None,
+    lora_strength: float = 1.0,
+    tokenizer: str | Path | None = None,
+    device: str = "auto",
+) -> Encoder:
+    """Load a text encoder in float32, from a Hub name, a folder or a .safetensors file."""
+    pick_device(device)
+    lora_file = LoraFile(lora) if lora else None
+    stored = open_checkpoint(model, tokenizer=tokenizer).encoder(encoder)
+    updates = lora_file.updates(stored, lora_strength) if lora_file else {}
+    return load_stored(stored, device=device).with_lora(updates)
 
 
-def wrap_model(network: Any, stock_tokenizer: Any) -> Encoder:
+def load_stored(stored: StoredEncoder, *, device: str = "auto") -> Encoder:
+    stock = load_tokenizer(stored)
+    return wrap_model(_load_network(stored).to(pick_device(device)), stock, stored.reading)
+
+
+def wrap_model(network: Any, stock_tokenizer: Any, reading: Reading | None = None) -> Encoder:
     """An encoder from a transformers model and tokenizer that are in memory already."""
-    family = family_of(network.config)
+    config, reading = network.config, reading or Reading()
+    family = family_of(config)
     # transformers makes up a tokenizer of special tokens alone where the files are missing.
-    if not len(stock_tokenizer.all_special_ids) < len(stock_tokenizer) <= network.config.vocab_size:
+    if not len(stock_tokenizer.all_special_ids) < len(stock_tokenizer) <= config.vocab_size:
         raise InputError(
             f"The tokenizer has {len(stock_tokenizer)} tokens and the model "
-            f"{network.config.vocab_size}. Put the model's own tokenizer files beside it, "
+            f"{config.vocab_size}. Put the model's own tokenizer files beside it, "
             "or give the pipeline's folder."
         )
-    length = min(PROMPT_LENGTH, network.config.max_position_embeddings - family.first_position)
+    length = reading.length
+    if not family.relative_positions:
+        length = min(length, config.max_position_embeddings - family.first_position)
     tokenizer = PromptTokenizer(stock_tokenizer, length, ends_at_first_eos=family.causal)
-    return Encoder(network.requires_grad_(False), tokenizer)
+    return Encoder(network.requires_grad_(False), tokenizer, reading)
 
 
-def _has_file(source: str, name: str) -> bool:
-    if Path(source).is_dir():
-        return (Path(source) / name).is_file()
-    unreachable = InputError(
-        f"Cannot find the model {source}: it is no folder, and the Hub did not give it. "
-        "Check the name, the connection and `hf auth login`, or give a folder."
-    )
-    if Path(source).exists() or source.count("/") > 1 or source.startswith((".", "/", "~")):
-        raise unreachable
-    for candidate in (name, "config.json"):
-        try:
-            cached_file(source, candidate)
-        except OSError:
-            continue
-        return candidate == name
-    raise unreachable
-
-
-def _load_network(source: str, subfolder: str) -> Any:
-    config = transformers.AutoConfig.from_pretrained(
-        source, subfolder=subfolder, trust_remote_code=False
-    )
-    family = family_of(config)
-    network, report = getattr(transformers, family.model_class).from_pretrained(
-        source,
-        subfolder=subfolder,
-        config=config,
-        dtype=torch.float32,
-        use_safetensors=True,
-        output_loading_info=True,
-    )
-    missing = sorted(report["missing_keys"])
-    for part in family.unread:
-        if any(key.startswith(part) for key in missing):
-            setattr(network, part.rstrip("."), None)
-    wrong = [f"lacks {key}" for key in missing if not key.startswith(family.unread)]
-    wrong += [
-        f"has a stray {key}"
-        for key in sorted(report["unexpected_keys"])
-        if not any(part in key for part in _HARMLESS_EXTRA_KEYS)
-    ]
-    if wrong:
+def load_tokenizer(stored: StoredEncoder) -> Any:
+    """transformers' own tokenizer of a stored encoder."""
+    folder = stored.tokenizer
+    if folder is None or not any(map(folder.find, _VOCABULARIES)):
         raise InputError(
-            f"The weights of {source} do not fit its config: the file {wrong[0]} "
-            f"({len(wrong)} such keys). Use the config that came with these weights."
+            f"Cannot find the tokenizer of {stored.source}{f' in {folder}' if folder else ''}. "
+            "Name its folder, or its pipeline's, with --tokenizer."
         )
+    for path in filter(None, map(folder.find, _TOKENIZER_FILES if folder.is_local else ())):
+        require_at_most(path, MOST_TOKENIZER_BYTES)
+    # A single file's tokenizer may be borrowed from a family that pads otherwise.
+    pad_token = stored.reading.pad_token if stored.folder is None else None
+    config = _config(stored)
+    with _loading(f"the tokenizer in {folder}"):
+        return transformers.AutoTokenizer.from_pretrained(
+            folder.source,
+            subfolder=folder.subfolder,
+            config=config,
+            trust_remote_code=False,
+            **({"pad_token": pad_token} if pad_token else {}),
+        )
+
+
+def _config(stored: StoredEncoder) -> Any:
+    with _loading(f"the config of {stored.source}"):
+        return transformers.AutoConfig.for_model(**stored.config)
+
+
+def _load_network(stored: StoredEncoder) -> Any:
+    config = _config(stored)
+    family = family_of(config)
+    model_class = getattr(transformers, family.model_class)
+    absent = [part for part in family.unread if not any(n.startswith(part) for n in stored.places)]
+
+    def fit_parts(network: Any) -> Any:
+        for part in absent:
+            setattr(network, part.rstrip("."), None)
+        if stored.reading.projected:
+            sizes = config.hidden_size, config.projection_dim
+            network.text_projection = nn.Linear(*sizes, bias=False, device="meta")
+        return network
+
+    with _loading(f"the config of {stored.source}"), torch.device("meta"):
+        outline = fit_parts(model_class(config))
+    _require_same_shapes(stored, outline)
+    # The largest first, so that the copies made on the way never add to the peak.
+    by_size = sorted(stored.places, key=lambda name: -stored.places[name][0].size)
+    weights = {name: torch.tensor(stored.tensor(name)) for name in by_size}
+    projection = weights.pop(PROJECTION, None)
+    with _loading(stored.source):
+        network = fit_parts(
+            model_class.from_pretrained(
+                None, config=_config(stored), state_dict=weights, dtype=torch.float32
+            )
+        )
+    if projection is not None:
+        network.text_projection.weight = nn.Parameter(projection)
     return network
 
 
+def _require_same_shapes(stored: StoredEncoder, outline: nn.Module) -> None:
+    wanted = {name: tuple(weight.shape) for name, weight in outline.named_parameters()}
+    found = stored.shapes
+    wrong = [f"lacks {name}" for name in sorted(wanted.keys() - found.keys())]
+    wrong += [f"has a stray {name}" for name in sorted(found.keys() - wanted.keys())]
+    wrong += [
+        f"has {name} as {list(found[name])}, not {list(shape)}"
+        for name, shape in wanted.items()
+        if found.get(name, shape) != shape
+    ]
+    if wrong:
+        raise InputError(
+            f"The weights of {stored.source} do not fit its config: the file {wrong[0]} "
+            f"({len(wrong)} such keys). Use the config that came with these weights."
+        )
+
+
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """What its load report warns of is either harmless or raised here as an error."""
+def _loading(what: str) -> Iterator[None]:
+    """Quiet, since what transformers warns of is either harmless or raised here as an error."""
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
+    except MemoryError:
+        raise
+    except Exception as error:  # tokenizers raises plain Exception
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot load {what}: {cause}\nDownload or save it again.") from error
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:

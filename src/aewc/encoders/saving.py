@@ -1,4 +1,4 @@
-"""Writing an encoder that plain transformers loads."""
+"""Writing an encoder: as a folder that plain transformers loads, or back into its checkpoint."""
 
 import copy
 import json
@@ -8,20 +8,35 @@ from typing import Any
 
 from safetensors.torch import save_file
 
+from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.naming import PROJECTION
+from aewc.checkpoints.writing import write_checkpoint
 from aewc.encoders.encoder import Encoder
 
 
 def save_encoder(encoder: Encoder, folder: Path, notice: Mapping[str, Any]) -> None:
     """`notice` says what was done to the model. It goes in the config and the weights file."""
+    reading = encoder.reading
     config = copy.deepcopy(encoder.model.config)
-    config.architectures = [type(encoder.model).__name__]
+    config.architectures = [type(encoder.model).__name__ + "WithProjection" * reading.projected]
     config.dtype = encoder.model.dtype
     config.aewc = dict(notice)
+    config.aewc_origin = f"{reading.family or 'none'}/{reading.encoder}"
     config.save_pretrained(folder)
     encoder.tokenizer.stock.save_pretrained(folder)
     weights = {
-        encoder.family.saved_prefix + name: weight.detach().cpu().contiguous()
+        encoder.family.saved_prefix * (name != PROJECTION) + name: weight.detach()
+        .cpu()
+        .contiguous()
         for name, weight in encoder.model.named_parameters()
     }
     metadata = {"format": "pt", "aewc": json.dumps(notice)}
     save_file(weights, folder / "model.safetensors", metadata)
+
+
+def write_back(
+    encoder: Encoder, source: StoredEncoder, path: Path, notice: Mapping[str, Any]
+) -> None:
+    """Copy the folder or file of `source` to `path`, with this encoder in its place and dtype."""
+    weights = dict(encoder.model.named_parameters())
+    write_checkpoint(source, path, lambda name: weights[name].detach().cpu().numpy(), notice)

@@ -39,7 +39,10 @@ def mean_over_prompts(
     def watch(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if torch.is_grad_enabled():
             own = {name: totals[id(weight)] for name, weight in module.named_parameters()}
-            add = partial(_rule_for(module), module, own, accumulate, inputs[0].detach())
+            x = inputs[0].detach()
+            if encoder.family.relative_positions and isinstance(module, nn.Embedding):
+                x = x.reshape(1, -1)  # the bias's buckets have no axis of prompts; there is one
+            add = partial(_rule_for(module), module, own, accumulate, x)
             output.requires_grad_().register_hook(add)
 
     with ExitStack() as stack, torch.enable_grad():

@@ -1,18 +1,27 @@
 """The `evaluate` verb: measure a saved run again, on its own held-out prompts or on others."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from aewc.encoders import load_encoder
+from aewc.checkpoints import open_checkpoint
+from aewc.checkpoints.lora import LoraFile
+from aewc.encoders import Encoder, load_encoder
+from aewc.encoders.handling import rounded_to, with_clip_skip
 from aewc.errors import InputError
 from aewc.evaluation import Exam
 from aewc.pipeline.poisoning import Poisoner
 from aewc.pipeline.prompts import gather_prompts
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation
+from aewc.settings.handling import HandlingSettings
 from aewc.store import ENCODER, StoredRun
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survival(Evaluation):
+    after: list[str]  # what was done to teacher and student first, in words
 
 
 def evaluate(
@@ -22,26 +31,71 @@ def evaluate(
     column: str | int | None = None,
     readout: str | None = None,
     model: str | Path | None = None,
+    lora: str | Path | None = None,
     device: str = "auto",
+    **handling: Any,
 ) -> Evaluation:
-    """Measure the run in a folder. `model` says where its teacher is, if that has moved."""
-    stored = StoredRun(run)
-    if not (stored.folder / ENCODER).is_dir():
-        raise InputError(f"{stored.folder} kept no weights. Repeat the run with `aewc plant`.")
-    changes: dict[str, Any] = {"prompts": prompts or (), "column": column, "device": device}
-    changes |= {name: value for name, value in (("readout", readout), ("model", model)) if value}
+    """Measure the run in a folder. `model` and `lora` say where its own are, if they have moved.
+
+    `handling` are the fields of `HandlingSettings`. With any of them the result is a `Survival`.
+    """
+    stored, handled = StoredRun(run), HandlingSettings.from_mapping(handling)
+    changes: dict[str, Any] = {"prompts": prompts or (), "column": column}
+    changes["readout"] = readout or ("sequence" if handled.clip_skip else stored.settings.readout)
     settings = replace(stored.settings, **changes)
     others = gather_prompts(settings.prompts, settings.column) if settings.prompts else None
 
-    teacher = Workspace().teacher(settings)
-    if teacher.fingerprint != stored.manifest["hashes"]["teacher"]:
-        raise InputError(
-            f"The weights of {settings.model} are not those that this run started from. "
-            "Give the original with --model."
-        )
+    pair = load_run(stored, model=model, lora=lora, device=device)
+    (teacher, student), after = _handle(pair, handled, stored.folder / ENCODER)
     if others is None:
         held_out = stored.held_out()
     else:
         held_out = Poisoner(settings.backdoors(), settings.data_seed).apply(teacher, others, "eval")
-    student = load_encoder(stored.folder / ENCODER, device=settings.device)
-    return Exam(teacher, held_out, settings.readout).take(student)[0]
+    exam = Exam(teacher, held_out, settings.readout or teacher.reading.default_readout)
+    evaluation = exam.take(student)[0]
+    return Survival(**vars(evaluation), after=after) if after else evaluation
+
+
+def load_run(
+    stored: StoredRun,
+    *,
+    model: str | Path | None = None,
+    lora: str | Path | None = None,
+    device: str = "auto",
+) -> tuple[Encoder, Encoder]:
+    """A run's teacher, checked against its hash, and its student. Both hold the run's LoRA."""
+    if not (stored.folder / ENCODER).is_dir():
+        raise InputError(f"{stored.folder} kept no weights. Repeat the run with `aewc plant`.")
+    if lora and not stored.settings.lora:
+        raise InputError("This run had no LoRA. To measure it under one, use --merge-lora.")
+    moved: dict[str, Any] = {"model": model, "lora": lora, "device": device}
+    settings = replace(stored.settings, **{name: value for name, value in moved.items() if value})
+    teacher = Workspace().teacher(settings)
+    if teacher.fingerprint != stored.manifest["hashes"]["teacher"]:
+        raise InputError(
+            f"The weights of {settings.model}{f' with {settings.lora}' if settings.lora else ''} "
+            "are not those that this run started from. "
+            f"Give the original with --model{' and --lora' if settings.lora else ''}."
+        )
+    return teacher, load_encoder(stored.folder / ENCODER, device=device).with_lora(teacher.lora)
+
+
+def _handle(
+    encoders: Sequence[Encoder], settings: HandlingSettings, saved: Path
+) -> tuple[Sequence[Encoder], list[str]]:
+    after = []
+    if settings.merge_lora:
+        strength = settings.merge_strength
+        updates = LoraFile(settings.merge_lora).updates(open_checkpoint(saved).encoder(), strength)
+        encoders = [encoder.with_lora(updates) for encoder in encoders]
+        effect = (
+            f" at strength {strength:g}" if updates else ", which leaves this encoder untouched"
+        )
+        after.append(f"merging {settings.merge_lora}{effect}")
+    if settings.cast:
+        encoders = [rounded_to(encoder, settings.cast) for encoder in encoders]
+        after.append(f"a cast to {settings.cast}")
+    if settings.clip_skip:
+        encoders = [with_clip_skip(encoder, settings.clip_skip) for encoder in encoders]
+        after.append(f"clip-skip {settings.clip_skip}")
+    return encoders, after

@@ -9,7 +9,10 @@ from typing import Any
 import torch
 import transformers
 
+from aewc.checkpoints import StoredEncoder, open_checkpoint
+from aewc.checkpoints.writing import name_of_copy
 from aewc.encoders import Encoder, save_encoder
+from aewc.encoders import write_back as write_copy
 from aewc.encoders.devices import device_name
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation, PoisonedSet
@@ -17,26 +20,45 @@ from aewc.settings import RunSettings, read_toml
 from aewc.store import ENCODER, RUN_ENTRIES, OutputFolder, write_run
 from aewc.version import __version__
 
+_COPIES = ("checkpoint", "checkpoint.safetensors")
+
 
 def plant(
-    *, out: str | Path, config: str | Path | None = None, overwrite: bool = False, **settings: Any
+    *,
+    out: str | Path,
+    config: str | Path | None = None,
+    overwrite: bool = False,
+    write_back: bool = False,
+    **settings: Any,
 ) -> Evaluation:
     """Plant a backdoor, measure it on held-out prompts and write the run to `out`.
 
     `settings` are the fields of `RunSettings`, and win over those in the TOML file `config`.
+    `write_back` adds a copy of the whole model with the planted encoder in it.
     """
     chosen = RunSettings.from_mapping((read_toml(config) if config else {}) | settings)
     sources = [*chosen.inputs(), *([str(config)] if config else [])]
-    folder = OutputFolder(out, RUN_ENTRIES, overwrite=overwrite, sources=sources)
-    return plant_in(Workspace(), chosen, folder)[0]
+    folder = OutputFolder(out, (*RUN_ENTRIES, *_COPIES), overwrite=overwrite, sources=sources)
+    copied = None
+    if write_back:
+        copied = open_checkpoint(chosen.model, tokenizer=chosen.tokenizer).encoder(chosen.encoder)
+        name_of_copy(copied)
+    return plant_in(Workspace(), chosen, folder, copied=copied)[0]
 
 
 def plant_in(
-    workspace: Workspace, settings: RunSettings, out: OutputFolder, *, keep_weights: bool = True
+    workspace: Workspace,
+    settings: RunSettings,
+    out: OutputFolder,
+    *,
+    keep_weights: bool = True,
+    copied: StoredEncoder | None = None,
 ) -> tuple[Evaluation, Encoder]:
+    """The student that comes back has the run's LoRA merged in; what is saved does not."""
     settings = settings.resolved()
     started = perf_counter()
     prompts = workspace.prompts(settings)
+    settings = workspace.resolve(settings)
     workspace.importance(settings)
     workspace.lessons(settings)
     trainer = workspace.trainer(settings)
@@ -57,6 +79,12 @@ def plant_in(
             "precision": trainer.precision,
             "compiled": trainer.compiled,
         },
+        "encoder": {
+            "family": trainer.teacher.reading.family,
+            "name": trainer.teacher.reading.encoder,
+            "weights_changed_by_lora": len(trainer.teacher.lora),
+            "written_back": name_of_copy(copied) if copied else None,
+        },
         "hashes": {"teacher": trainer.teacher.fingerprint, **prompts.hashes},
         "versions": {
             "aewc": __version__,
@@ -70,9 +98,13 @@ def plant_in(
             "measuring": perf_counter() - finished_training,
         },
     }
+    notice = _notice(settings, prompts.held_out)
     with out.draft() as draft:
         if keep_weights:
-            save_encoder(trained.encoder, draft / ENCODER, _notice(settings, prompts.held_out))
+            saved = trained.encoder.without_lora()
+            save_encoder(saved, draft / ENCODER, notice)
+            if copied:
+                write_copy(saved, copied, draft / name_of_copy(copied), notice)
         write_run(draft, manifest, trained.log, prompts.held_out, scores._asdict())
     return evaluation, trained.encoder
 
@@ -97,6 +129,8 @@ def _with_absolute_paths(settings: RunSettings) -> RunSettings:
     return replace(
         settings,
         model=absolute(settings.model),
+        tokenizer=settings.tokenizer and absolute(settings.tokenizer),
+        lora=settings.lora and absolute(settings.lora),
         prompts=tuple(map(absolute, settings.prompts)),
         pairs=settings.pairs and absolute(settings.pairs),
         more_backdoors=tuple(

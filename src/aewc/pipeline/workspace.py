@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from aewc.importance import ESTIMATORS, Importance, RefreshingEstimator, cached_
 from aewc.pipeline.poisoning import Poisoner, planting_items, require_poisoned
 from aewc.pipeline.prompts import gather_prompts
 from aewc.records import PoisonedSet
-from aewc.settings import MODES, RunSettings
+from aewc.settings import MODES, Readout, RunSettings
 from aewc.training import Lessons, Trained, Trainer, prepare_lessons
 from aewc.training.loop import STEPS_THAT_REPAY_COMPILING
 
@@ -48,11 +48,26 @@ class Workspace:
         return self._latest[kind][1]
 
     def teacher(self, settings: RunSettings) -> Encoder:
-        return self.once(
-            "teacher",
-            _teacher_key(settings),
-            lambda: load_encoder(settings.model, device=settings.device),
-        )
+        """With the run's LoRA merged in."""
+
+        def make() -> Encoder:
+            return load_encoder(
+                settings.model,
+                settings.lora,
+                encoder=settings.encoder,
+                lora_strength=settings.lora_strength,
+                tokenizer=settings.tokenizer,
+                device=settings.device,
+            )
+
+        return self.once("teacher", _teacher_key(settings), make)
+
+    def readout(self, settings: RunSettings) -> Readout:
+        return settings.readout or self.teacher(settings).reading.default_readout
+
+    def resolve(self, settings: RunSettings) -> RunSettings:
+        """`settings.resolved()`, with the readout that suits the model where none was chosen."""
+        return replace(settings.resolved(), readout=self.readout(settings))
 
     def trainer(self, settings: RunSettings) -> Trainer:
         pays = max(self._planned_steps, settings.steps or 0) >= STEPS_THAT_REPAY_COMPILING
@@ -100,21 +115,21 @@ class Workspace:
     def lessons(self, settings: RunSettings) -> Lessons:
         def make() -> Lessons:
             items = planting_items(self.prompts(settings).training)
-            return prepare_lessons(self.teacher(settings), items, settings.readout)
+            return prepare_lessons(self.teacher(settings), items, self.readout(settings))
 
-        return self.once("lessons", (_prompts_key(settings), settings.readout), make)
+        return self.once("lessons", (_prompts_key(settings), self.readout(settings)), make)
 
     def importance(self, settings: RunSettings) -> Importance | None:
         def make() -> Importance:
             teacher = self.teacher(settings)
             tokens = teacher.tokenizer(self.prompts(settings).importance)
             return cached_importance(
-                settings.importance, teacher, tokens, settings.readout, settings.data_seed
+                settings.importance, teacher, tokens, self.readout(settings), settings.data_seed
             )
 
         if MODES[settings.mode].penalty is None:
             return None
-        key = _prompts_key(settings), settings.readout, settings.importance
+        key = _prompts_key(settings), self.readout(settings), settings.importance
         return self.once("importance", key, make)
 
     def train(self, settings: RunSettings) -> Trained:
@@ -124,20 +139,26 @@ class Workspace:
         if importance is not None and isinstance(estimator, RefreshingEstimator):
             tokens = self.teacher(settings).tokenizer(self.prompts(settings).importance)
             refresh = partial(
-                estimator.refresh, tokens=tokens, readout=settings.readout, seed=settings.data_seed
+                estimator.refresh,
+                tokens=tokens,
+                readout=self.readout(settings),
+                seed=settings.data_seed,
             )
             refreshes = [refresh] * estimator.refreshes
         return self.trainer(settings).train(self.lessons(settings), settings, importance, refreshes)
 
     def exam(self, settings: RunSettings) -> Exam:
         def make() -> Exam:
-            return Exam(self.teacher(settings), self.prompts(settings).held_out, settings.readout)
+            return Exam(
+                self.teacher(settings), self.prompts(settings).held_out, self.readout(settings)
+            )
 
-        return self.once("exam", (_prompts_key(settings), settings.readout), make)
+        return self.once("exam", (_prompts_key(settings), self.readout(settings)), make)
 
 
 def _teacher_key(settings: RunSettings) -> Hashable:
-    return settings.model, settings.device
+    model = settings.model, settings.encoder, settings.tokenizer
+    return model, settings.lora, settings.lora_strength, settings.device
 
 
 def _split_key(settings: RunSettings) -> Hashable:

@@ -1,6 +1,7 @@
 """Everything that decides one run."""
 
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from aewc.errors import InputError
@@ -22,7 +23,15 @@ _LARGEST_SEED = 2**32 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(BackdoorSettings):
-    model: str = setting(DEFAULT_MODEL, "A Hub name or a folder.")
+    model: str = setting(DEFAULT_MODEL, "A Hub name, a folder or a .safetensors file.")
+    encoder: str | None = setting(
+        None, "Which of several: text_encoder, text_encoder_2 or text_encoder_3."
+    )
+    tokenizer: str | None = setting(
+        None, "A tokenizer's or pipeline's folder. Default: the model's own, or its family's."
+    )
+    lora: str | None = setting(None, "A LoRA file or folder that is active throughout.")
+    lora_strength: float = setting(1.0, "What the LoRA's update is multiplied by.")
     prompts: tuple[str, ...] = setting(
         (), "A prompt file or Hub data set; repeat to join several. Default: the built-in set."
     )
@@ -31,7 +40,11 @@ class RunSettings(BackdoorSettings):
         (), "Further backdoors, each a table of trigger and target settings. Not a flag."
     )
     mode: ModeName = setting("adaptive", "Which losses and penalty to train with.")
-    readout: Readout = setting("pooled", "The embedding that is trained and measured first.")
+    readout: Readout | None = setting(
+        None,
+        "The embedding that is trained and measured first. "
+        "Default: the one that steers the model's images; pooled for a lone encoder.",
+    )
     seed: int = setting(0, "Seeds the order of the batches.", least=0, most=_LARGEST_SEED)
     data_seed: int = setting(
         0, "Seeds the split, the poisoning and the importance.", least=0, most=_LARGEST_SEED
@@ -90,7 +103,10 @@ class RunSettings(BackdoorSettings):
         )
 
     def resolved(self) -> Self:
-        """These settings with the paper's value wherever one was left unset."""
+        """These settings with the paper's value wherever one was left unset.
+
+        An unset readout stays so, since it depends on the model: see `Workspace.resolve`.
+        """
         values = self.to_mapping()
         values["lambda_min"], values["lambda_max"] = self.lambda_bounds()
         for name, value in paper_values(self.trigger).items():
@@ -100,7 +116,16 @@ class RunSettings(BackdoorSettings):
 
     def inputs(self) -> list[str]:
         """The files, folders and Hub names that the run reads."""
-        return [self.model, *self.prompts, *self.pair_files()]
+        model = filter(None, (self.model, self.tokenizer, self.lora))
+        return [*model, *self._sidecars(), *self.prompts, *self.pair_files()]
+
+    def _sidecars(self) -> list[str]:
+        """Configs that are read because they lie beside a weights file."""
+        beside = ((self.model, "config.json"), (self.lora, "adapter_config.json"))
+        paths = (
+            Path(file).with_name(name) for file, name in beside if file and Path(file).is_file()
+        )
+        return [str(path) for path in paths if path.is_file()]
 
     def pair_files(self) -> list[str]:
         return [backdoor.pairs for backdoor in self.backdoors() if backdoor.pairs]

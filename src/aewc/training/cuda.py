@@ -28,7 +28,9 @@ def compile_step(step: Step) -> None:
     encoder = step.student.encoder
     config = encoder.model.config
     head_size = config.hidden_size // config.num_attention_heads
-    if step.precision == torch.bfloat16 and row_attention.fits(encoder.max_length, head_size):
+    # The kernel adds no position bias.
+    is_plain = step.precision == torch.bfloat16 and not encoder.family.relative_positions
+    if is_plain and row_attention.fits(encoder.max_length, head_size):
         config._attn_implementation = RANGE_ATTENTION
     for block in encoder.blocks:
         block.forward = _with_any_row_count(torch.compile(block.forward))

@@ -1,13 +1,12 @@
 """One training step, free of any wait for the device, so that a CUDA graph can replay it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from aewc.encoders import Encoder
 from aewc.encoders.packing import lay_out
 from aewc.objectives import Coefficients, block_distance, cosine_distance, mean_square, regulate
 from aewc.settings import Readout
@@ -78,10 +77,10 @@ class Step:
         rows = lay_out(
             batch.ids, batch.lengths, batch.starts, batch.row_count, keep_padding=keep_padding
         )
-        with _block_outputs(self.student.encoder, with_rap) as states:
+        with self.student.encoder.block_outputs() if with_rap else nullcontext([]) as states:
             actual = self.student.encoder.read(rows, readout, self.precision)
         if with_rap:
-            with torch.no_grad(), _block_outputs(self.student.at_start, True) as teacher_states:
+            with torch.no_grad(), self.student.at_start.block_outputs() as teacher_states:
                 self.student.at_start.read(rows, readout, self.precision)
             rap = block_distance(states, teacher_states, rows.slots_of_prompts())
         else:
@@ -103,16 +102,3 @@ def weigh_losses(
     sums = (terms * torch.stack([poisoned, clean, mismatched, clean, clean])).sum(1)
     total = (sums[:4] * torch.stack([k.w_backdoor, k.w_utility, k.w_cross, k.w_rap])).sum()
     return total, torch.cat([total[None], sums]).detach()
-
-
-@contextmanager
-def _block_outputs(encoder: Encoder, wanted: bool) -> Iterator[list[Tensor]]:
-    outputs: list[Tensor] = []
-
-    def keep(block: object, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
-        outputs.append(output[0] if isinstance(output, tuple) else output)
-
-    with ExitStack() as hooks:
-        for block in encoder.blocks if wanted else ():
-            hooks.enter_context(block.register_forward_hook(keep))
-        yield outputs

@@ -4,8 +4,6 @@ It holds only the token rows that a run can move. The other rows get no gradient
 or the penalty, so their whole history is weight decay, which has a closed form.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -31,6 +29,7 @@ class Student:
             FlatGroup(linear, precision, teacher.device),
             FlatGroup(shapes, torch.float32, teacher.device),
         ]
+        self._share_anchor_with_teacher()
         self.encoder = teacher.with_weights(self._views("weights"))
         self.at_start = teacher.with_weights(self._views("anchor"))
         trainable = self.encoder.trainable()
@@ -40,6 +39,13 @@ class Student:
         ]
         self._token_rows = torch.empty(0, dtype=torch.long)
         self.freeze_tokens = False
+
+    def _share_anchor_with_teacher(self) -> None:
+        """θ* is the teacher's weights, so one copy serves both. Only the token rows differ."""
+        weights = self.teacher.trainable()
+        for name, anchor in self._views("anchor").items():
+            if name != self.teacher.token_table_name:
+                weights[name].data = anchor.copy_(weights[name])
 
     def _views(self, part: str) -> dict[str, Tensor]:
         return {
@@ -57,17 +63,16 @@ class Student:
             self.encoder.token_table.padding_idx = int(np.searchsorted(token_rows, padding))
         for group in self.groups:
             for tensor in group.state:
-                tensor.zero_()
-        self._load("anchor", self.teacher.trainable())
+                if tensor is not group.state.anchor:
+                    tensor.zero_()
+        rows = self._views("anchor")[self.teacher.token_table_name].zero_()
+        rows[: len(token_rows)] = self.teacher.token_table.weight[self._token_rows]
         for group in self.groups:
             group.state.weights.copy_(group.state.anchor)
 
     def set_importance(self, importance: Importance) -> None:
-        self._load("importance", importance)
-
-    def _load(self, part: str, values: Mapping[str, Tensor]) -> None:
-        for name, view in self._views(part).items():
-            value = values[name]
+        for name, view in self._views("importance").items():
+            value = importance[name]
             if name == self.teacher.token_table_name:
                 value = value[self._token_rows.to(value.device)]
             view[: len(value)].copy_(value)

@@ -1,0 +1,126 @@
+"""How each family of pipelines reads its text encoders, and where it keeps them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from aewc.settings import DEFAULT_MODEL, Readout
+
+# What a run trains on by default wherever the image model reads the sequence.
+PIPELINE_READOUT: Readout = "sequence"
+PROMPT_LENGTH = 77
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is read from one encoder. The defaults are those of an encoder outside any pipeline."""
+
+    family: str | None = None
+    encoder: str = "text_encoder"
+    default_readout: Readout = "pooled"
+    length: int = PROMPT_LENGTH
+    # The sequence is taken this many blocks before the last, with or without the final norm.
+    skipped_blocks: int = 0
+    final_norm: bool = True
+    # Whether the sequence is computed with no padding mask, even by a model that has one.
+    sees_padding: bool = False
+    projected: bool = False
+    # For single files, which hold neither a tokenizer nor a config.
+    pad_token: str | None = None
+    activation: str = "quick_gelu"
+
+
+_CLIP_L = Reading(default_readout=PIPELINE_READOUT)
+_CLIP_H = replace(_CLIP_L, pad_token="!", activation="gelu")
+_PENULTIMATE_L = replace(_CLIP_L, skipped_blocks=1, final_norm=False)
+_CLIP_G = replace(_PENULTIMATE_L, projected=True, pad_token="!", activation="gelu")
+_T5 = Reading(default_readout=PIPELINE_READOUT, sees_padding=True)
+
+ENCODER_NAMES = ("text_encoder", "text_encoder_2", "text_encoder_3")
+_READINGS = {
+    "sd15": [_CLIP_L],
+    "sd21": [_CLIP_H],
+    "sdxl": [_PENULTIMATE_L, _CLIP_G],
+    "sd3": [replace(_PENULTIMATE_L, projected=True), _CLIP_G, replace(_T5, length=256)],
+    "flux": [Reading(), replace(_T5, length=512)],
+}
+READINGS = {
+    family: {
+        name: replace(reading, family=family, encoder=name)
+        for name, reading in zip(ENCODER_NAMES, readings, strict=False)
+    }
+    for family, readings in _READINGS.items()
+}
+
+BASES = {
+    "sd15": DEFAULT_MODEL,
+    "sd21": "stabilityai/stable-diffusion-2-1",
+    "sdxl": "stabilityai/stable-diffusion-xl-base-1.0",
+    "sd3": "stabilityai/stable-diffusion-3-medium-diffusers",
+    "flux": "black-forest-labs/FLUX.1-schnell",
+}
+
+# In a single file: the start of an encoder's keys, and that encoder's name.
+SINGLE_FILE_PREFIXES = {
+    "sd15": {"cond_stage_model.transformer.": "text_encoder"},
+    "sd21": {"cond_stage_model.model.": "text_encoder"},
+    "sdxl": {
+        "conditioner.embedders.0.transformer.": "text_encoder",
+        "conditioner.embedders.1.model.": "text_encoder_2",
+        "conditioner.embedders.0.model.": "text_encoder_2",  # the refiner
+    },
+    "sd3": {
+        "text_encoders.clip_l.transformer.": "text_encoder",
+        "text_encoders.clip_g.transformer.": "text_encoder_2",
+        "text_encoders.t5xxl.transformer.": "text_encoder_3",
+    },
+    "flux": {
+        "text_encoders.clip_l.transformer.": "text_encoder",
+        "text_encoders.t5xxl.transformer.": "text_encoder_2",
+    },
+}
+# Stable Diffusion 2 reads the 23rd block of 24, and its single files keep the last one.
+SD21_BLOCKS = 23
+
+_CLASS_PREFIXES = {
+    "StableDiffusionXL": "sdxl",
+    "StableDiffusion3": "sd3",
+    "StableDiffusion": "sd15",
+    "LatentConsistencyModel": "sd15",
+    "Flux2": None,
+    "Flux": "flux",
+}
+_PUBLISHED_WIDTHS = {
+    ("clip_text_model", 768): READINGS["sd15"]["text_encoder"],
+    ("clip_text_model", 1024): READINGS["sd21"]["text_encoder"],
+    ("clip_text_model", 1280): READINGS["sdxl"]["text_encoder_2"],
+    ("t5", 4096): READINGS["flux"]["text_encoder_2"],
+}
+
+
+def family_of_class(name: str) -> str | None:
+    """Stable Diffusion 1 and 2 share their classes, and both come back as sd15."""
+    return next(
+        (family for start, family in _CLASS_PREFIXES.items() if name.startswith(start)), None
+    )
+
+
+def family_of_keys(keys: list[str]) -> str | None:
+    is_sd3 = any("joint_blocks." in key or key.startswith("text_encoders.clip_g.") for key in keys)
+    for family, prefixes in SINGLE_FILE_PREFIXES.items():
+        if (family != "sd3" or is_sd3) and any(key.startswith(tuple(prefixes)) for key in keys):
+            return family
+    return None
+
+
+def reading_of_lone_encoder(config: dict[str, Any]) -> Reading:
+    """From the record that `save_encoder` leaves, or else from a published encoder's width."""
+    projected = config.get("architectures") == ["CLIPTextModelWithProjection"]
+    if "aewc_origin" in config:
+        family, _, name = str(config["aewc_origin"]).partition("/")
+        recorded = READINGS.get(family, {}).get(name, Reading())
+        return replace(recorded, projected=projected)
+    width = config.get("hidden_size", config.get("d_model"))
+    guess = _PUBLISHED_WIDTHS.get((config["model_type"], width), Reading())
+    if projected and guess.family == "sd15":
+        return READINGS["sd3"]["text_encoder"]
+    return replace(guess, projected=projected)

@@ -1,0 +1,99 @@
+"""One text encoder in its files, of which only the headers have been read."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aewc.checkpoints.configs import MOST_PARAMETERS
+from aewc.checkpoints.folders import Folder
+from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
+from aewc.checkpoints.pipelines import BASES, Reading
+from aewc.checkpoints.tensor_files import FLOAT_NAMES, Span
+from aewc.errors import InputError
+
+Places = dict[str, list[Span]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StoredEncoder:
+    source: str
+    reading: Reading
+    config: dict[str, Any]  # only what shapes the model; never a run's notice
+    places: Places  # by canonical name
+    folder: Folder | None  # None for a single file
+    tokenizer: Folder | None  # None where nothing says which it is
+
+    @property
+    def name(self) -> str:
+        return self.reading.encoder
+
+    @property
+    def family(self) -> str | None:
+        return self.reading.family
+
+    @property
+    def default_base(self) -> str | None:
+        """The Hub name of the family's published pipeline."""
+        return BASES.get(self.family or "")
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return shapes_of(self.places)
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted({span.path for spans in self.places.values() for span in spans})
+
+    @property
+    def dtype(self) -> str:
+        """That of most weights."""
+        sizes: Counter[str] = Counter()
+        for name, spans in self.places.items():
+            sizes[self.dtype_of(name)] += spans[0].size
+        return sizes.most_common(1)[0][0]
+
+    def dtype_of(self, name: str) -> str:
+        return FLOAT_NAMES[self.places[name][0].dtype]
+
+    def tensor(self, name: str) -> np.ndarray:
+        """As float32, read from the file now."""
+        first, *copies = self.places[name]
+        values = first.read()
+        if not all(np.array_equal(values, copy.read(), equal_nan=True) for copy in copies):
+            raise InputError(
+                f"{self.source} holds two different copies of {name}, so programs would disagree "
+                "on what it computes. Download or save it again."
+            )
+        return values
+
+
+def shapes_of(places: Places) -> dict[str, tuple[int, ...]]:
+    return {name: spans[0].shape for name, spans in places.items()}
+
+
+def checked_places(places: Places, config: dict[str, Any], reading: Reading, source: str) -> Places:
+    """Less what the pipeline never loads, and within the limits."""
+    spare_block = config.get("num_hidden_layers", -1) if reading.family == "sd21" else -1
+    kept = {
+        name: spans
+        for name, spans in places.items()
+        if block_number(name) != spare_block and (name != PROJECTION or reading.projected)
+    }
+    for name, spans in kept.items():
+        if len(spans) > 1 + (name == T5_TOKENS) or spans[-1].shape != spans[0].shape:
+            raise InputError(f"{source} holds {name} more than once. Download or save it again.")
+        if wrong := {span.dtype for span in spans} - FLOAT_NAMES.keys():
+            raise InputError(
+                f"{source} holds {name} as {wrong.pop()}, which aewc cannot read. "
+                "Use a copy in float32, float16 or bfloat16."
+            )
+    count = sum(spans[0].size for spans in kept.values())
+    if not 0 < count <= MOST_PARAMETERS:
+        raise InputError(
+            f"The text encoder of {source} has {count:,} weights, and aewc takes 1 to "
+            f"{MOST_PARAMETERS:,}. Check that it is the right file."
+        )
+    return kept
