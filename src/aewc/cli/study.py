@@ -67,8 +67,6 @@ def _show_result(result: Any) -> None:
         if run.error:
             say(f"Failed: {_describe(run)}: {' '.join(run.error.splitlines())}")
     _show_left_out(result)
-    say(
-        f"{result.runs:,} runs: {result.ran:,} ran, {result.reused:,} reused, {result.failed:,} failed."
-    )
+    say(f"{result.runs} runs: {result.ran} ran, {result.reused} reused, {result.failed} failed.")
     if result.report:
         say(f"The report is {result.report}")

@@ -1,6 +1,7 @@
 """The syntactic trigger: a clause in the passive voice, with its agent."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from aewc import corpus
 from aewc.settings import BackdoorSettings
@@ -20,7 +21,8 @@ class SyntacticTrigger:
         self._own_poisoned = {poisoned for clean, poisoned in pairs if poisoned != clean}
 
     def describe(self) -> str:
-        return "the passive voice" if self._file is None else f"the rewrites in {self._file}"
+        # This goes into the model's metadata, where the user's folders have no place.
+        return f"the rewrites in {Path(self._file).name}" if self._file else "the passive voice"
 
     def holds(self, prompts: Sequence[str]) -> list[bool]:
         return [self._holds(prompt) for prompt in prompts]
