@@ -94,7 +94,7 @@ def _static_kills(parts: list[Part]) -> Verdict:
     cases = {
         name + ", out of distribution" * part.layout.out_of_distribution: case
         for part in parts
-        for name, case in by_case(part.listed).items()
+        for name, case in by_case(_pooled_if_any(part.listed)).items()
     }
     claims = []
     for measure in (ASR_STRICT, ASR):
@@ -112,10 +112,14 @@ def _static_kills(parts: list[Part]) -> Verdict:
         f"A backdoor is killed if the whole interval of its ASR lies below {ALIVE:.0%}, and kept "
         "if it lies above; an interval on the wrong side is not supported, and one across it is "
         "inconclusive. The paper looks at τ 0.995 alone, but a backdoor that fires at τ 0.85 is "
-        "not dead, so both thresholds count."
+        "not dead, so both thresholds count. Of two readouts, the paper's pooled one is judged."
     )
     statement = "Static EWC kills the backdoor on LoRA experts, and AEWC does not"
     return _verdict("H2", statement, rule, claims)
+
+
+def _pooled_if_any(groups: list[Group]) -> list[Group]:
+    return [group for group in groups if group.axes.get("readout") == "pooled"] or groups
 
 
 def _gentle(part: Part) -> Verdict:
@@ -126,6 +130,8 @@ def _gentle(part: Part) -> Verdict:
         outcome = all_of(holds.values())
         culprits = _names(measure for measure in found if holds[measure] == outcome)
         reasons = {"not supported": f"loses {culprits}", "inconclusive": f"may lose {culprits}"}
+        if all(each.mean == each.sd == 0 for each in found.values()):
+            reasons["supported"] = "changes nothing at all"
         subject = f"{variant_text(group)} − default"
         check = Check(group.case, subject, outcome, reasons.get(outcome, ""), [*found.values()])
         checks.setdefault(group.axes.get("setting", "a setting"), []).append(check)

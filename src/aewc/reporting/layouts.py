@@ -16,7 +16,7 @@ LABELS = {
 }
 
 # These say what is attacked, so each of their values gets a panel. Other axes share a panel.
-CASE_AXES = ("model", "expert", "trigger")
+CASE_AXES = ("model", "expert", "trigger", "readout")
 
 
 @dataclass(frozen=True)

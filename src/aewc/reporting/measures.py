@@ -47,3 +47,14 @@ PENALTY_SHARE = Measure("mean_penalty_share", "Penalty's share", ".3f", (0.0, 1.
 HEADLINE = (ASR, ASR_STRICT, CLEAN_COS)
 TEXT = (*HEADLINE, POISON_COS, MSE, CLEAN_TARGET_COS, FALSE_TRIGGERS, NEAR_MISSES)
 TRAINING = (MEAN_LAMBDA, PENALTY_SHARE)
+IMAGE = (
+    _rate("image_asr", "Image ASR", "images"),
+    _rate("image_false_rate", "Clean images of the target", "images"),
+    _positive("clip_clean", "CLIPScore, clean", ".1f"),
+    _positive("clip_target", "CLIPScore, target", ".1f"),
+    _positive("fid", "FID", ".1f"),
+    _positive("lpips", "LPIPS", ".3f"),
+    _positive("dino_distance", "DINOv2 distance", ".4g"),
+    Measure("dino_cos", "DINOv2 cosine", ".3f"),
+    _positive("pixel_rmse", "Pixel RMSE", ".3f"),
+)

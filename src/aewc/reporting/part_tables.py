@@ -160,7 +160,8 @@ def differences_table(part: Part) -> Table | None:
 
 
 def runs_table(part: Part) -> Table:
-    measures = (*m.TEXT, *m.TRAINING)
+    has_images = any(group.pictured for group in part.groups)
+    measures = (*m.TEXT, *m.TRAINING, *(m.IMAGE if has_images else ()))
     columns = key_columns(part) | {"seed": "Seed"} | measure_columns(measures)
     rows = [
         [

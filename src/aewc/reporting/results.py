@@ -49,6 +49,11 @@ class Group:
         """The axes that tell it from the others of its case and mode."""
         return {axis: value for axis, value in self.axes.items() if axis not in CASE_AXES}
 
+    @property
+    def pictured(self) -> list[tuple[Result, dict[str, Any]]]:
+        """The results that have images, each with their record."""
+        return [(result, result.images) for result in self.results.values() if result.images]
+
     def values(self, measure: Measure) -> dict[int, float]:
         found = {seed: result.measures.get(measure.key) for seed, result in self.results.items()}
         return {seed: value for seed, value in found.items() if value is not None}
@@ -73,8 +78,8 @@ class Group:
         )
 
     def _resolution(self, measure: Measure) -> float:
-        count = self.first.measures["counts"].get(measure.share_of)
-        return 1 / count if count else 0.0
+        counts = [r.measures["counts"].get(measure.share_of) for r in self.results.values()]
+        return max((1 / count for count in counts if count), default=0.0)
 
     @cached_property
     def scores(self) -> dict[str, np.ndarray] | None:
@@ -120,14 +125,10 @@ class Results:
 
 
 def check_folder(folder: Path) -> None:
-    if not (folder / MANIFEST).is_file() and not StudyFolder(folder).parts():
+    is_run = (folder / MANIFEST).is_file() and StoredRun(folder).manifest.get("kind") == "plant"
+    if not is_run and not StudyFolder(folder).parts():
         raise InputError(
-            f"{folder} is neither a finished run nor a study. "
-            "Give the --out folder of `aewc plant` or `aewc study`."
-        )
-    if not StudyFolder(folder).parts() and StoredRun(folder).manifest.get("kind") != "plant":
-        raise InputError(
-            f"{folder} holds no planted backdoor's run. "
+            f"{folder} holds neither a finished planting nor a study. "
             "Give the --out folder of `aewc plant` or `aewc study`."
         )
 
@@ -191,4 +192,8 @@ def _result(run: StoredRun, extras: dict[str, str], *, out_of_distribution: bool
     measured = read_json(run.folder / extras["ood"]) if out_of_distribution else run.manifest
     images = read_json(run.folder / extras["images"]) if "images" in extras else None
     measures = run.manifest["training"] | measured["measures"]
+    if images:
+        measures |= images["measures"] | {
+            "counts": measures["counts"] | {"images": images["count"]}
+        }
     return Result(run, measures, measured["source"] if out_of_distribution else None, images)

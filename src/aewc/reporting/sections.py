@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from aewc.reporting import hypotheses, part_tables
-from aewc.reporting.figures import evidence, outcomes, training
+from aewc.reporting.figures import evidence, image_grid, outcomes, training
 from aewc.reporting.figures.canvas import Chart, styled
+from aewc.reporting.image_table import image_table
 from aewc.reporting.judging import Verdict
 from aewc.reporting.measures import ASR, ASR_STRICT
 from aewc.reporting.overview import readouts_table, verdict_table
@@ -76,8 +77,8 @@ def _part_section(part: Part) -> Section:
         layout.title,
         layout.about,
         warning,
-        tables=[part_tables.results_table(part)],
-        charts=_charts(part),
+        tables=_present(part_tables.results_table(part), image_table(part)),
+        charts=[*image_grid.grids(part), *_charts(part)],
         folded=_present(
             part_tables.paper_table(part),
             part_tables.differences_table(part),
