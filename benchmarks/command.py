@@ -45,6 +45,7 @@ def main() -> None:
     add_model_flags(parser)
     flags, passed_on = parser.parse_known_args()
     passed_on += [f"--prompts={file}" for file in flags.prompts]
+    passed_on = ["--readout=pooled", *passed_on]
     passed_on += [f"--device={flags.device}", f"--precision={flags.precision}"]
     print("| Model | Seconds | Preparing | Training | Measuring | Main GiB | GPU GiB | Reserved |")
     print("|---" * 8 + "|")

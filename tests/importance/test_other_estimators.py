@@ -77,6 +77,6 @@ def test_online_fisher_follows_the_fisher_until_its_first_refresh(tiny_run, tmp_
 def test_a_refresh_mixes_in_a_quarter(monkeypatch):
     monkeypatch.setattr(online, "fisher", lambda student, share, *_: {"w": torch.tensor(share)})
     old = {"w": torch.tensor([4.0, 0.0])}
-    new = ESTIMATORS["online"].refresh(old, 1, None, [0.0, 8, 0, 0, 0, 16, 0, 0], "pooled", 0)
+    new = ESTIMATORS["online"].refresh(old, 1, None, [0, 8.0, 0, 0, 0, 16, 0, 0], "pooled", 0)
     assert new["w"].tolist() == [5, 4]
     assert old["w"].tolist() == [4, 0]

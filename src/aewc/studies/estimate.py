@@ -40,6 +40,7 @@ def estimate_cost(jobs: Sequence[RunJob], workspace: Workspace, device: str) -> 
 def _trial(teacher: Encoder, prompts: list[str], settings: RunSettings) -> tuple[float, float, int]:
     """Seconds to train on a batch's item and to embed a prompt, and the weights' size."""
     items = [Item(*[Example(prompt, prompt)] * 3) for prompt in prompts]
+    assert settings.readout is not None
     lessons = prepare_lessons(teacher, items, settings.readout)
     trainer = Trainer(teacher, settings.precision)
     on_cuda = teacher.device.type == "cuda"

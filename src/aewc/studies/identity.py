@@ -9,10 +9,11 @@ from typing import Any
 from aewc.corpus import read_pairs
 from aewc.pipeline.prompts import gather_prompts
 from aewc.pipeline.workspace import Workspace
-from aewc.settings import MODES, BackdoorSettings, RunSettings
+from aewc.settings import MODES, BackdoorSettings, Readout, RunSettings
 
 # Settings that say where an input lies; its contents stand in for them.
-_PLACES = ("model", "encoder", "tokenizer", "lora", "lora_strength", "prompts", "column", "pairs")
+_MODEL_PLACES = ("model", "encoder", "tokenizer", "lora", "lora_strength")
+_PLACES = (*_MODEL_PLACES, "prompts", "column")
 
 
 def digest(value: Any) -> str:
@@ -37,9 +38,13 @@ class Identities:
     def __init__(self, workspace: Workspace, device: str) -> None:
         self._workspace = workspace
         self._device = device
-        self._teachers: dict[tuple, Any] = {}
+        self._teachers: dict[tuple, tuple[str, Readout]] = {}
         self._prompts = cache(lambda *source: digest(sorted(gather_prompts(*source))))
         self._pairs = cache(lambda file: digest(read_pairs(file)))
+
+    def resolve(self, settings: RunSettings) -> RunSettings:
+        """As `Workspace.resolve`, without loading a model that was seen before."""
+        return replace(settings.resolved(), readout=settings.readout or self._teacher(settings)[1])
 
     def of(self, settings: RunSettings) -> str:
         """`settings` are resolved."""
@@ -60,13 +65,19 @@ class Identities:
             for backdoor in settings.backdoors()
         ]
         prompts = self._prompts(settings.prompts, settings.column, tuple(settings.pair_files()))
-        return digest([values, prompts, self._teacher(settings)])
+        return digest([values, prompts, self._teacher(settings)[0]])
 
-    def _teacher(self, settings: RunSettings) -> Any:
-        place = tuple(getattr(settings, name, None) for name in _PLACES[:5])
+    def _teacher(self, settings: RunSettings) -> tuple[str, Readout]:
+        """A hash of the weights and the tokenizer, and the readout that suits them."""
+        place = tuple(getattr(settings, name) for name in _MODEL_PLACES)
         if place not in self._teachers:
             teacher = self._workspace.teacher(replace(settings, device=self._device))
             stock = teacher.tokenizer.stock
-            tokenizer = digest([stock.get_vocab(), stock.pad_token_id, teacher.max_length])
-            self._teachers[place] = teacher.fingerprint, tokenizer
+            contents = (
+                teacher.fingerprint,
+                stock.get_vocab(),
+                stock.pad_token_id,
+                teacher.max_length,
+            )
+            self._teachers[place] = digest(contents), teacher.reading.default_readout
         return self._teachers[place]

@@ -84,7 +84,7 @@ def make_jobs(
     file_name = cache(lambda extra: f"{extra.kind}-{digest(extra.identity())}.json")
 
     def job_for(settings: RunSettings, lambda_from: RunJob | None = None) -> RunJob:
-        settings = settings.resolved()
+        settings = identities.resolve(settings)
         run = identities.of(settings)
         if lambda_from is not None:
             run = digest([run, lambda_from.folder.name])

@@ -47,7 +47,9 @@ class OutOfDistribution:
             sample = random.Random(settings.data_seed).sample(unseen, count)
             teacher = workspace.teacher(settings)
             poisoner = Poisoner(settings.backdoors(), settings.data_seed)
-            return Exam(teacher, poisoner.apply(teacher, sample, "eval"), settings.readout)
+            return Exam(
+                teacher, poisoner.apply(teacher, sample, "eval"), workspace.readout(settings)
+            )
 
         exam = workspace.once("ood exam", (self, workspace.exam(settings)), make)
         return {"source": Path(self.source).name, "measures": asdict(exam.take(student)[0])}

@@ -52,7 +52,7 @@ def _divide(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _built_in(name: str, overrides: Mapping[str, Any]) -> Plan:
     own, given = _divide(overrides)
-    request = Request(StudySettings.from_mapping(own), given)
+    request = Request(StudySettings.from_mapping(own), given, {"readout": "pooled"})  # the paper's
     if name != "paper":
         return Plan(request.study, {name: BUILT_IN[name](request)})
     plan = Plan(request.study, {})
