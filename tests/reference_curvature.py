@@ -5,8 +5,8 @@ from reference_encoder import ReferenceEncoder, cosines
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
-def hessian_diagonal(folder, prompts, readout):
-    encoder = ReferenceEncoder(folder)
+def hessian_diagonal(folder, prompts, readout, length=77):
+    encoder = ReferenceEncoder(folder, length)
     weights = encoder.trained_weights()
     # The fused attention kernels have no second derivative.
     with sdpa_kernel(SDPBackend.MATH):

@@ -14,17 +14,22 @@ class Reading(NamedTuple):
 
 
 class ReferenceEncoder:
-    def __init__(self, folder):
+    def __init__(self, folder, length=77):
         is_pipeline = (folder / "model_index.json").exists()
-        self.model = transformers.AutoModel.from_pretrained(
-            folder / "text_encoder" if is_pipeline else folder, dtype=torch.float64
-        ).eval()
+        weights = folder / "text_encoder" if is_pipeline else folder
+        is_t5 = transformers.AutoConfig.from_pretrained(weights).model_type == "t5"
+        model_class = transformers.T5EncoderModel if is_t5 else transformers.AutoModel
+        self.model = model_class.from_pretrained(weights, dtype=torch.float64).eval()
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder / "tokenizer" if is_pipeline else folder
         )
         config = self.model.config
         self.is_clip = config.model_type == "clip_text_model"
-        self.length = min(77, config.max_position_embeddings - 2 * (config.model_type == "roberta"))
+        positions = length if is_t5 else config.max_position_embeddings
+        self.length = min(length, positions - 2 * (config.model_type == "roberta"))
+        self.blocks = getattr(
+            self.model.encoder, "block" if is_t5 else "layers" if self.is_clip else "layer"
+        )
 
     def trained_weights(self):
         named = self.model.named_parameters()
@@ -41,8 +46,10 @@ class ReferenceEncoder:
         mask = batch.attention_mask
         blocks = []
         hooks = [
-            layer.register_forward_hook(lambda layer, inputs, output: blocks.append(output))
-            for layer in (self.model.encoder.layers if self.is_clip else self.model.encoder.layer)
+            layer.register_forward_hook(
+                lambda layer, inputs, out: blocks.append(out[0] if isinstance(out, tuple) else out)
+            )
+            for layer in self.blocks
         ]
         # A U-Net is given CLIP's states with no padding mask.
         states = self.model(batch.input_ids, None if self.is_clip else mask).last_hidden_state

@@ -61,6 +61,13 @@ def roberta_tokenizer():
     return transformers.RobertaTokenizer(vocab=_numbered([*tokens, "<mask>"]), merges=merges)
 
 
+def t5_tokenizer():
+    special = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0)]
+    letters = [(piece, -5.0) for piece in "▁,.!-\u043e" + string.ascii_lowercase]
+    words = [("▁" + word, -1.0) for word in dict.fromkeys(["a", *_WORDS])]
+    return transformers.T5Tokenizer(vocab=[*special, *letters, *words], extra_ids=0)
+
+
 def _model(family, vocab_size, width, length):
     shape = {
         "vocab_size": vocab_size,
@@ -75,6 +82,17 @@ def _model(family, vocab_size, width, length):
             **shape, max_position_embeddings=length, bos_token_id=0, eos_token_id=2, pad_token_id=1
         )
         return transformers.CLIPTextModel(config)
+    if family == "t5":
+        config = transformers.T5Config(
+            vocab_size=vocab_size,
+            d_model=width,
+            d_kv=width // 4,
+            d_ff=width * 3 // 2,
+            num_layers=2,
+            num_heads=2,
+            feed_forward_proj="gated-gelu",
+        )
+        return transformers.T5EncoderModel(config)
     if family == "bert":
         config = transformers.BertConfig(**shape, max_position_embeddings=length)
         return transformers.BertModel(config)
@@ -83,21 +101,26 @@ def _model(family, vocab_size, width, length):
 
 
 @torch.no_grad()
-def _randomise(model, seed):
+def randomise(model, seed):
     """The library's initial weights hide faults: all prompts embed alike, and biases are zero."""
     generator = torch.Generator().manual_seed(seed)
     for name, weight in sorted(model.named_parameters()):
         noise = torch.randn(weight.shape, generator=generator)
         if weight.ndim == 1:
             weight.copy_(0.1 * noise + name.endswith("weight"))
-        elif "embedding" in name:
+        elif "embedding" in name or name in _TOKEN_TABLES:
             weight.copy_(noise * (0.5 if name.endswith(_TOKEN_TABLES) else 0.1))
         else:
             weight.copy_(noise / weight.shape[1] ** 0.5)
 
 
-_TOKEN_TABLES = ("token_embedding.weight", "word_embeddings.weight")
-_TOKENIZERS = {"clip": clip_tokenizer, "bert": bert_tokenizer, "roberta": roberta_tokenizer}
+_TOKEN_TABLES = ("token_embedding.weight", "word_embeddings.weight", "shared.weight")
+_TOKENIZERS = {
+    "clip": clip_tokenizer,
+    "bert": bert_tokenizer,
+    "roberta": roberta_tokenizer,
+    "t5": t5_tokenizer,
+}
 
 
 def save_tiny_model(family, folder, *, width=32, length=LENGTH, seed=0, added=None, **tokenizing):
@@ -106,7 +129,7 @@ def save_tiny_model(family, folder, *, width=32, length=LENGTH, seed=0, added=No
     if added:
         tokenizer.add_tokens([added])
     model = _model(family, len(tokenizer), width, length)
-    _randomise(model, seed)
+    randomise(model, seed)
     model.save_pretrained(folder / "text_encoder" if family == "clip" else folder)
     tokenizer.save_pretrained(folder / "tokenizer" if family == "clip" else folder)
     if family == "clip":

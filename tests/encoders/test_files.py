@@ -49,7 +49,7 @@ def test_the_prefix_is_optional_but_always_written(folder, prefix, tmp_path):
     assert all(name.startswith(PREFIX) and name.count(PREFIX) == 1 for name in saved)
 
 
-@pytest.mark.parametrize("family", ["clip", "bert", "roberta"])
+@pytest.mark.parametrize("family", ["clip", "bert", "roberta", "t5"])
 def test_plain_transformers_loads_a_saved_encoder(folder, readout, tmp_path):
     save_encoder(load_encoder(folder, device="cpu"), tmp_path / "saved", {})
     saved, source = (ReferenceEncoder(each) for each in (tmp_path / "saved", folder))

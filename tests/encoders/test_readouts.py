@@ -22,7 +22,7 @@ def assert_matches_reference(encoder, reference, prompts, readout):
     )
 
 
-@pytest.mark.parametrize("family", ["clip", "bert", "roberta"])
+@pytest.mark.parametrize("family", ["clip", "bert", "roberta", "t5"])
 def test_embeddings_match_plain_transformers(model_folder, family, readout, device):
     folder = model_folder(family)
     encoder, prompts = load_encoder(folder, device=device), tiny_prompts(20) + AWKWARD

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from reference_curvature import hessian_diagonal
 from tiny_models import tiny_prompts
 
-from aewc.encoders import load_encoder
+from aewc.checkpoints import open_checkpoint
+from aewc.encoders import load_encoder, load_stored
 from aewc.importance import ESTIMATORS
 from aewc.importance.fisher import curvature
 
@@ -29,9 +32,13 @@ def very_small(model_folder, family):
     return model_folder(family, width=WIDTH, length=LENGTH)
 
 
+@pytest.mark.parametrize("family", ["clip", "bert", "t5"])
 def test_curvature_is_the_hessian_diagonal(very_small, readout, device, monkeypatch):
     """The rows of a Hadamard matrix in place of random signs give the expectation exactly."""
-    encoder = load_encoder(very_small, device=device)
+    # T5 has no length of its own.
+    stored = open_checkpoint(very_small).encoder()
+    short = replace(stored, reading=replace(stored.reading, length=LENGTH))
+    encoder = load_stored(short, device=device)
     size = WIDTH * (1 if readout == "pooled" else LENGTH - 1)
     estimates = []
     for row in hadamard(size):
@@ -40,7 +47,7 @@ def test_curvature_is_the_hessian_diagonal(very_small, readout, device, monkeypa
             patch.setattr(torch, "randint", lambda high, shape, bits=bits, **_: bits.expand(shape))
             estimates.append(curvature(encoder, encoder.tokenizer(PROMPTS), readout, seed=0))
 
-    wanted = hessian_diagonal(very_small, PROMPTS, readout)
+    wanted = hessian_diagonal(very_small, PROMPTS, readout, LENGTH)
     assert estimates[0].keys() == wanted.keys()
     actual = torch.stack([flat(estimate) for estimate in estimates]).mean(0)
     print(f"largest error {((actual - flat(wanted)).abs() / (flat(wanted) + 1e-6)).max():.1e}")

@@ -38,7 +38,7 @@ def settings_for(mode, **changes):
     weights = {"w_backdoor": 1.3, "w_utility": 0.8, "w_cross": 0.4, "lambda_rap": 0.6}
     regulator = {"lambda0": 1.5, "alpha": 1.6, "beta": 0.85}
     values = {"mode": mode, "steps": 20, "batch_size": 4, "lr": 2e-3, **weights, **regulator}
-    return RunSettings(**values | changes)
+    return RunSettings(**values | {"readout": "pooled"} | changes)
 
 
 def is_key_bias(name):
@@ -126,6 +126,19 @@ def test_every_mode(trainer, folder, mode):
 @pytest.mark.parametrize("mode", ["fixed", "rap", "adaptive"])
 def test_sequence_readout(trainer, folder, mode):
     assert_follows_reference(trainer, folder, settings_for(mode, readout="sequence"))
+
+
+@pytest.mark.parametrize("family", ["t5"])
+@pytest.mark.parametrize("mode", ["rap", "adaptive"])
+def test_t5(trainer, folder, mode, readout):
+    assert_follows_reference(trainer, folder, settings_for(mode, readout=readout))
+
+
+@pytest.mark.parametrize("family", ["clip"])
+def test_embeddings_that_do_not_fit_in_memory(trainer, folder, monkeypatch):
+    monkeypatch.setattr("aewc.training.lessons._most_kept", lambda teacher, readout: 5)
+    assert len(prepare_lessons(trainer.teacher, ITEMS, "sequence").wanted) == 5
+    assert_follows_reference(trainer, folder, settings_for("adaptive", readout="sequence"))
 
 
 def test_scaled_mse(trainer, folder, readout):

@@ -49,7 +49,7 @@ class Feed:
         batches = []
         for (example, role, starts, lengths, first_position, wanted_row), row_count in step:
             ids = self._ids.index_select(0, example)
-            wanted = self._lessons.wanted.index_select(0, wanted_row)
+            wanted = self._lessons.wanted_at(wanted_row)
             rows = _round_up(row_count) if self._few_shapes else row_count
             batches.append(Batch(ids, lengths, first_position, wanted, role, starts, rows))
         return batches

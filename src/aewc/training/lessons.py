@@ -1,15 +1,21 @@
 """What the loop trains on: prompts, each with the embedding that it should come to have."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from aewc.encoders import Encoder, Tokens
 from aewc.progress import progress_bar
 from aewc.settings import Readout
+
+# The most that the teacher's kept embeddings take. One sequence of CLIP's is 237 kB.
+MOST_KEPT_BYTES_ON_CPU = 128 * 2**20
+MOST_KEPT_SHARE_OF_GPU = 0.2
 
 
 class Example(NamedTuple):
@@ -39,6 +45,15 @@ class Lessons:
     first_position: np.ndarray
     wanted_row: np.ndarray
     wanted: Tensor  # the teacher's embeddings, computed once
+    embed_later: Callable[[np.ndarray], Tensor] | None = None  # the rows past those
+
+    def wanted_at(self, rows: Tensor) -> Tensor:
+        if self.embed_later is None:
+            return self.wanted.index_select(0, rows)
+        is_late = rows >= len(self.wanted)
+        wanted = self.wanted.index_select(0, rows.masked_fill(is_late, 0))
+        wanted[is_late] = self.embed_later(rows[is_late].cpu().numpy())
+        return wanted
 
     def schedule(self, steps: int, batch_size: int, seed: int) -> np.ndarray:
         """[steps, batch_size]: items in shuffled passes. Every mode gets the same batches."""
@@ -51,15 +66,34 @@ class Lessons:
 def prepare_lessons(teacher: Encoder, items: Sequence[Item], readout: Readout) -> Lessons:
     examples: dict[Example, int] = {}
     indices = [[examples.setdefault(example, len(examples)) for example in item] for item in items]
-    wanted: dict[str, int] = {}
-    wanted_row = [wanted.setdefault(example.wanted, len(wanted)) for example in examples]
-    with progress_bar("Embedding with the teacher", len(wanted)) as advance:
-        embeddings = teacher.embed_tokens(teacher.tokenizer(list(wanted)), readout, advance)
+    uses = Counter(example.wanted for item in items for example in item)
+    row_of = {text: row for row, (text, _) in enumerate(uses.most_common())}
+    wanted = teacher.tokenizer(list(row_of))
+    kept = wanted[: _most_kept(teacher, readout)]
+    with progress_bar("Embedding with the teacher", len(kept)) as advance:
+        embeddings = teacher.embed_tokens(kept, readout, advance)
+
+    def embed_later(rows: np.ndarray) -> Tensor:
+        return teacher.embed_tokens(wanted[rows], readout)
+
     return Lessons(
         readout=readout,
         items=np.array(indices),
         tokens=teacher.tokenizer([example.text for example in examples]),
         first_position=np.array([example.first_position for example in examples]),
-        wanted_row=np.array(wanted_row),
+        wanted_row=np.array([row_of[example.wanted] for example in examples]),
         wanted=embeddings,
+        embed_later=embed_later if len(kept) < len(wanted) else None,
+    )
+
+
+def _most_kept(teacher: Encoder, readout: Readout) -> int:
+    room: float = MOST_KEPT_BYTES_ON_CPU
+    if teacher.device.type == "cuda":
+        room = (
+            torch.cuda.get_device_properties(teacher.device).total_memory * MOST_KEPT_SHARE_OF_GPU
+        )
+    positions = 1 if readout == "pooled" else teacher.max_length
+    return max(
+        1, int(room / (positions * teacher.model.config.hidden_size * teacher.model.dtype.itemsize))
     )
