@@ -1,5 +1,6 @@
 """Workers as a Slurm job array, through submitit."""
 
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ def _executor(logs: Path) -> Any:
         raise missing_extra("slurm", "Running on Slurm") from error
     if not shutil.which("sbatch"):
         raise InputError("There is no sbatch on the PATH. Use a Slurm login node, or drop --slurm.")
+    # submitit logs to standard output too, which is for the result alone.
+    logging.getLogger("submitit").handlers = [logging.StreamHandler()]
     return submitit.AutoExecutor(logs, cluster="slurm")
 
 
