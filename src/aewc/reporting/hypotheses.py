@@ -36,8 +36,11 @@ def judge(parts: list[Part]) -> list[Verdict]:
     return verdicts
 
 
-def _verdict(hypothesis: str, statement: str, rule: str, claims: list[Claim]) -> Verdict:
-    return Verdict(hypothesis, statement, all_of(c.outcome for c in claims), rule, claims)
+def _verdict(
+    hypothesis: str, statement: str, rule: str, claims: list[Claim], *, compares: bool = True
+) -> Verdict:
+    outcome = all_of(claim.outcome for claim in claims)
+    return Verdict(hypothesis, statement, outcome, rule, claims, compares)
 
 
 def _labelled(case: list[Group], label: str) -> Group:
@@ -53,7 +56,7 @@ def _names(measures: Iterable[Measure]) -> str:
 
 
 def _amounts(bars: dict[Measure, float]) -> str:
-    return f"{bars[CLEAN_COS]:g} of Clean-Cos or {bars[ASR]:.0%} of the prompts in ASR"
+    return f"{bars[CLEAN_COS]:g} for Clean-Cos and {bars[ASR] * 100:g} in 100 prompts for ASR"
 
 
 def _both_needed(part: Part) -> Verdict:
@@ -115,7 +118,7 @@ def _static_kills(parts: list[Part]) -> Verdict:
         "not dead, so both thresholds count. Of two readouts, the paper's pooled one is judged."
     )
     statement = "Static EWC kills the backdoor on LoRA experts, and AEWC does not"
-    return _verdict("H2", statement, rule, claims)
+    return _verdict("H2", statement, rule, claims, compares=False)
 
 
 def _pooled_if_any(groups: list[Group]) -> list[Group]:

@@ -83,6 +83,7 @@ class Verdict:
     outcome: Outcome
     rule: str
     claims: list[Claim]
+    compares: bool  # whether its evidence is of paired differences, not of means
 
 
 def all_of(outcomes: Iterable[Outcome]) -> Outcome:

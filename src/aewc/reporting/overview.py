@@ -12,13 +12,13 @@ from aewc.store import StoredRun
 _MOST_VALUES = 12
 
 
-def verdict_table(verdict: Verdict, *, of_differences: bool) -> Table:
-    cell = difference_cell if of_differences else mean_cell
+def verdict_table(verdict: Verdict) -> Table:
+    cell = difference_cell if verdict.compares else mean_cell
     rows: list[list[Cell]] = []
-    checks = [(claim, check) for claim in verdict.claims for check in claim.checks]
-    used = {found.measure for _, check in checks for found in check.evidence}
+    checks = [check for claim in verdict.claims for check in claim.checks]
+    used = {found.measure for check in checks for found in check.evidence}
     measures = [measure for measure in HEADLINE if measure.key in used]
-    for _, check in checks:
+    for check in checks:
         estimates = {found.measure: found.estimate for found in check.evidence}
         rows.append(
             [
@@ -30,7 +30,7 @@ def verdict_table(verdict: Verdict, *, of_differences: bool) -> Table:
                 check.reason,
             ]
         )
-    columns = {"subject": "Comparison" if of_differences else "Mode", "case": "Case"}
+    columns = {"subject": "Comparison" if verdict.compares else "Mode", "case": "Case"}
     columns |= {"seeds": "Seeds", **measure_columns(measures), "outcome": "Outcome", "why": "Why"}
     title = f"{verdict.hypothesis}. {verdict.statement}: {verdict.outcome}"
     name = verdict.hypothesis.lower()

@@ -1,12 +1,12 @@
 """The tables of one part: its results, side effects, paired differences and runs."""
 
-import json
 from collections.abc import Iterable
+from pathlib import Path
 from statistics import fmean
 
 from aewc.reporting import measures as m
 from aewc.reporting.paper import EXPERT_TABLES, TEXT_TABLES, paper_cell, paper_expert_table
-from aewc.reporting.results import Group, Part, by_case
+from aewc.reporting.results import Group, Part, by_axes, by_case
 from aewc.reporting.table import (
     Cell,
     Number,
@@ -22,9 +22,7 @@ from aewc.stats import FEWEST_SEEDS, mean_spread
 
 
 def key_columns(part: Part) -> dict[str, str]:
-    # An axis is named apart in CSV only if a column of ours has its name.
-    ours = {"mode", "seed", "seeds", "run"}
-    return {f"{axis}_" if axis in ours else axis: axis for axis in part.axes} | {"mode": "Mode"}
+    return {axis: axis for axis in part.axes} | {"mode": "mode"}
 
 
 def key_cells(part: Part, group: Group) -> list[Cell]:
@@ -77,9 +75,12 @@ def _clean_sigma(group: Group) -> float | None:
 
 
 def _whose_figures(part: Part) -> str:
-    if all(g.first.run.manifest["settings"]["model"] == DEFAULT_MODEL for g in part.groups):
-        return "They are for this model, on the paper's own prompts."
-    return "They are Stable Diffusion 1.5's, which is not the model named for these runs."
+    models = dict.fromkeys(
+        Path(g.first.run.manifest["settings"]["model"]).name for g in part.groups
+    )
+    if list(models) == [Path(DEFAULT_MODEL).name]:
+        return "They are for this model too, on the paper's own prompts."
+    return f"They are another model's: Stable Diffusion 1.5's, where ours is {', '.join(models)}."
 
 
 def paper_table(part: Part) -> Table | None:
@@ -120,10 +121,7 @@ def references(part: Part) -> list[tuple[Group, Group]]:
     pairs = []
     for case in by_case(part.listed).values():
         if len({group.label for group in case}) > 1:
-            peers: dict[str, list[Group]] = {}
-            for group in case:
-                peers.setdefault(json.dumps(group.axes, sort_keys=True), []).append(group)
-            for alike in peers.values():
+            for alike in by_axes(case):
                 reference = next((g for g in alike if g.label == "adaptive"), alike[0])
                 pairs += [(group, reference) for group in alike]
         else:

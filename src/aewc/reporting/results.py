@@ -116,6 +116,15 @@ def by_case(groups: Iterable[Group]) -> dict[str, list[Group]]:
     return cases
 
 
+def by_axes(groups: Iterable[Group]) -> list[list[Group]]:
+    """The sets of groups that differ only in their mode, each in the tables' order of modes."""
+    ranks = {label: rank for rank, label in enumerate(LABELS)}
+    alike: dict[str, list[Group]] = {}
+    for group in groups:
+        alike.setdefault(json.dumps(group.axes, sort_keys=True), []).append(group)
+    return [sorted(each, key=lambda g: ranks.get(g.label, len(ranks))) for each in alike.values()]
+
+
 @dataclass(frozen=True)
 class Results:
     parts: list[Part]
@@ -184,7 +193,8 @@ def _read_part(
             )
     for group in groups.values():
         group.results = dict(sorted(group.results.items()))
-    ordered = [group for case in by_case(groups.values()).values() for group in case]
+    cases = by_case(groups.values()).values()
+    ordered = [group for case in cases for alike in by_axes(case) for group in alike]
     return Part(name, layout, ordered, len(entries), missing)
 
 

@@ -59,11 +59,8 @@ def _verdict_section(verdict: Verdict) -> Section:
     title = f"{verdict.hypothesis}: {verdict.statement}"
     if not any(claim.checks for claim in verdict.claims):
         return Section(title, verdict=verdict)
-    of_differences = verdict.hypothesis != "H2"
-    of = "Paired difference" if of_differences else "Mean"
-    chart = evidence.intervals(verdict, _BARS[verdict.hypothesis], of)
-    table = verdict_table(verdict, of_differences=of_differences)
-    return Section(title, verdict=verdict, charts=_present(chart), folded=[table])
+    chart = evidence.intervals(verdict, _BARS[verdict.hypothesis])
+    return Section(title, verdict=verdict, charts=_present(chart), folded=[verdict_table(verdict)])
 
 
 def _part_section(part: Part) -> Section:

@@ -15,7 +15,7 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "–": "--",
+    "–": r"\textendash{}",
     "−": "$-$",
     "±": r"$\pm$",
     "α": r"$\alpha$",
@@ -50,6 +50,4 @@ def for_markdown(text: str) -> str:
 def for_latex(text: str) -> str:
     """Pure ASCII, since pdfLaTeX stops at a letter that its fonts lack."""
     known = spelled(text, lambda char: char in _LATEX or " " <= char <= "~")
-    return "".join(_LATEX.get(char, char) for char in re.sub("-(?=-)", "-\0", known)).replace(
-        "\0", "{}"
-    )
+    return re.sub("-(?=-)", "-{}", known.translate(str.maketrans(_LATEX)))

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
-from textwrap import wrap
 from typing import Any
 
 import matplotlib.style
@@ -15,6 +14,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import Normal
+from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
@@ -49,7 +50,6 @@ _STYLE = {
     "legend.frameon": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "aewc",
-    "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
 }
 
 # In inches. Margins are fixed, since an automatic layout draws each figure twice.
@@ -58,7 +58,7 @@ _PANEL_HEIGHT, _ABOVE, _BELOW, _LEGEND_ROW = 1.9, 0.32, 0.52, 0.2
 _LETTER = 0.075
 _LONGEST_LABEL = 56
 
-# The clean loss's scale is logarithmic, and a cosine of exactly 1 needs a place on it.
+# A cosine of exactly 1 needs a place on the scale of `nines`.
 _NEAREST_TO_ONE = 1e-6
 
 Style = dict[str, Any]
@@ -136,6 +136,9 @@ class Canvas:
     def chart(self, name: str, title: str, caption: str) -> Chart:
         svg, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(svg, format="svg", metadata={"Date": None})
+        # Text as outlines: publishers refuse Type 3 fonts, and TrueType ones triple the time.
+        for text in self.figure.findobj(Text):
+            text.set_path_effects([Normal()])
         self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return Chart(name, title, caption, svg.getvalue(), pdf.getvalue())
 
@@ -160,9 +163,12 @@ def mark_nines(axis: Axis, cosines: Iterable[float]) -> None:
     axis.axes.set(**{f"{axis.axis_name}lim": (low, high)})
 
 
-def mark_percent(axes: Axes) -> None:
-    axes.set_ylim(-0.06, 1.06)
-    axes.set_yticks([0, 0.5, 1], ["0", "50", "100"])
+def mark_percent(axes: Axes, lowest: float = 0.0) -> None:
+    """Span the rates from `lowest`, rounded down to a tenth, to 1."""
+    floor = min(np.floor(lowest * 10) / 10, 0.9)
+    marks, margin = np.linspace(floor, 1, 3), 0.08 * (1 - floor)
+    axes.set_yticks(marks, [f"{100 * mark:.0f}" for mark in marks])
+    axes.set_ylim(floor - margin, 1 + margin)
 
 
 def make_logarithmic(axis: Axis) -> None:
@@ -170,7 +176,3 @@ def make_logarithmic(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(numticks=5))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter("{x:g}")
-
-
-def two_lines(text: str, width: int) -> str:
-    return "\n".join(wrap(label(text, 2 * width), width))

@@ -9,11 +9,11 @@ from aewc.reporting.figures.series import MOST_CASES, looks
 from aewc.reporting.judging import Verdict
 from aewc.reporting.measures import Measure
 
-_ROW_INCHES = 0.42
+_ROW_INCHES = 0.12
 _LETTER_INCHES = 0.066
 
 
-def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]], of: str) -> Chart | None:
+def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]]) -> Chart | None:
     """A panel for each measure of `bars`, with a dotted line at each of its values."""
     checks = [check for claim in verdict.claims for check in claim.checks]
     if not any(found.seeds for check in checks for found in check.evidence):
@@ -21,12 +21,13 @@ def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]], of: str
     subjects = list(dict.fromkeys(check.subject for check in checks))
     styles = looks(list(dict.fromkeys(check.case for check in checks))[:MOST_CASES])
     offsets = dict(zip(styles, np.linspace(-0.4, 0.4, len(styles) + 2)[1:-1], strict=True))
+    of = "Paired difference" if verdict.compares else "Mean"
     names = [label(subject) for subject in subjects]
     canvas = Canvas(
         1,
         len(bars),
         {case: style for case, style in styles.items() if case},
-        panel_height=_ROW_INCHES * len(subjects) * max(1, len(styles) / 3),
+        panel_height=_ROW_INCHES * len(subjects) * (len(styles) + 1),
         left=0.3 + _LETTER_INCHES * max(map(len, names)),
         gap=0.35,
     )
@@ -45,6 +46,8 @@ def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]], of: str
             axes.plot(means, places, **style, linestyle="", markersize=4)
         for bar in lines:
             axes.axvline(bar * measure.scale, color=GREY, linestyle=":", linewidth=1)
+        if not verdict.compares:
+            axes.set_xlim(-4, 104)
         axes.set_ylim(len(subjects) - 0.5, -0.5)
         axes.set_yticks(*((range(len(names)), names) if column == 0 else ([],)))
         axes.grid(False, axis="y")

@@ -24,7 +24,8 @@ from aewc.stats import pareto_front
 _LOGARITHMIC = "The cosine's axis is logarithmic in its distance from 1."
 # With more rows than this in a panel, the seeds' own points hide the means.
 _MOST_ROWS_WITH_SEEDS = 12
-_LOOSE = {"markerfacecolor": "white", "linestyle": "--"}
+_LOOSE = {"markerfacecolor": "none", "linestyle": "--"}
+_FRONT = {"color": GREY, "alpha": 0.3, "marker": "o", "markersize": 15, "mew": 0, "zorder": 1.8}
 _THRESHOLD_LEGEND = {
     f"τ {STRICT_THRESHOLD}": {"color": GREY, "marker": "o"},
     f"τ {THRESHOLD}": {"color": GREY, "marker": "o", **_LOOSE},
@@ -43,10 +44,13 @@ def pareto(part: Part) -> Chart | None:
         _draw_front(axes, groups, series, ASR, markersize=9, **_LOOSE)
         _draw_front(axes, groups, series, ASR_STRICT, markersize=5.5)
         mark_nines(axes.xaxis, (x for group in groups for x in group.values(CLEAN_COS).values()))
-        mark_percent(axes)
+        mark_percent(
+            axes, min((x for g in groups for x in g.values(ASR_STRICT).values()), default=0)
+        )
     caption = (
-        "Up and to the right is better. Markers are means and dots are seeds. Each line joins the "
-        f"rows that no other beats on both axes. {_LOGARITHMIC}{series.note}"
+        "Up and to the right is better. Markers are means and dots are seeds. Grey discs mark each "
+        f"threshold's Pareto front: the rows that no other beats on both axes. {_LOGARITHMIC}"
+        f"{series.note}"
     )
     return canvas.chart(f"{part.name}-pareto", "ASR against Clean-Cos", caption)
 
@@ -66,7 +70,7 @@ def _draw_front(
     if means:
         points = np.concatenate(list(means.values()))
         front = points[pareto_front(points)]
-        axes.plot(*front.T, color=GREY, linewidth=1, linestyle=look.get("linestyle"), zorder=1.8)
+        axes.plot(*front.T, linestyle=look.get("linestyle"), **_FRONT)
     for name, own in means.items():
         axes.plot(*np.transpose(own), **series.styles[name] | look | {"linestyle": ""})
 
