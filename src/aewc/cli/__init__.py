@@ -1,6 +1,8 @@
 """The `aewc` command."""
 
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 from pkgutil import iter_modules
 
 from aewc.cli.app import app
@@ -13,4 +15,6 @@ for module in iter_modules(__path__):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a prompt's letters
     app(prog_name="aewc")
