@@ -52,7 +52,8 @@ def _differences(group: Group, reference: Group) -> dict[Measure, Evidence]:
 
 
 def _names(measures: Iterable[Measure]) -> str:
-    return " and ".join(measure.title.removesuffix(" %") for measure in measures)
+    names = [measure.title.removesuffix(" %") for measure in measures]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _amounts(bars: dict[Measure, float]) -> str:
@@ -73,7 +74,7 @@ def _both_needed(part: Part) -> Verdict:
         "paired difference lies above the margin, and worse if it lies below minus the margin. A "
         "check is supported if Clean-Cos or ASR at either threshold is better and none is worse, "
         "and not supported if every interval rules out a gain of the margin. Anything else, a "
-        "trade-off too, is inconclusive."
+        "trade-off too, is inconclusive. A margin smaller than one prompt cannot be ruled out."
     )
     return _verdict("H1", "The cosine loss and the regulator are both needed", rule, claims)
 

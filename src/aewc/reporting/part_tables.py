@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from aewc.reporting import measures as m
+from aewc.reporting.layouts import CASE_AXES
 from aewc.reporting.paper import EXPERT_TABLES, TEXT_TABLES, paper_cell, paper_expert_table
 from aewc.reporting.results import Group, Part, by_axes, by_case
 from aewc.reporting.table import (
@@ -22,7 +23,8 @@ from aewc.stats import FEWEST_SEEDS, mean_spread
 
 
 def key_columns(part: Part) -> dict[str, str]:
-    return {axis: axis for axis in part.axes} | {"mode": "mode"}
+    titles = {axis: axis.capitalize() if axis in CASE_AXES else axis for axis in part.axes}
+    return titles | {"mode": "Mode"}
 
 
 def key_cells(part: Part, group: Group) -> list[Cell]:
@@ -51,14 +53,16 @@ def results_table(part: Part) -> Table:
         ]
         for group in part.groups
     ]
-    note = "Mean ± sd over seeds." + seeds_note(len(group.results) for group in part.groups)
+    clean, poisoned = (_count_range(part, kind) for kind in ("clean", "poisoned"))
+    note = f"Mean ± sd over seeds, on {clean} clean prompts and {poisoned} poisoned ones."
+    note += seeds_note(len(group.results) for group in part.groups)
     spreads = [_clean_sigma(group) for group in part.groups]
     if any(spread is not None for spread in spreads):
         columns |= measure_columns([m.CLEAN_SIGMA])
         for row, spread in zip(rows, spreads, strict=True):
             row.append(value_cell(m.CLEAN_SIGMA, spread))
     if sources := dict.fromkeys(group.first.source for group in part.groups if group.first.source):
-        note += f" Measured on {', '.join(sources)}."
+        note += f" The prompts are from {', '.join(sources)}."
     if part.name in TEXT_TABLES:
         columns["paper_sd15"] = "Paper (SD 1.5)"
         for row, group in zip(rows, part.groups, strict=True):
@@ -66,6 +70,11 @@ def results_table(part: Part) -> Table:
         on = " on AG News" * part.layout.out_of_distribution
         note += f" The paper's cells are ASR@0.85 % / Clean-Cos{on}. {_whose_figures(part)}"
     return Table(part.name, part.layout.title, columns, rows, note)
+
+
+def _count_range(part: Part, kind: str) -> str:
+    counts = [group.first.measures["counts"][kind] for group in part.groups]
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
 def _clean_sigma(group: Group) -> float | None:
@@ -80,7 +89,7 @@ def _whose_figures(part: Part) -> str:
     )
     if list(models) == [Path(DEFAULT_MODEL).name]:
         return "They are for this model too, on the paper's own prompts."
-    return f"They are another model's: Stable Diffusion 1.5's, where ours is {', '.join(models)}."
+    return f"They are another model's, Stable Diffusion 1.5's; ours are from {', '.join(models)}."
 
 
 def paper_table(part: Part) -> Table | None:

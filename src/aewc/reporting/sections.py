@@ -74,10 +74,11 @@ def _part_section(part: Part) -> Section:
         layout.title,
         layout.about,
         warning,
-        tables=_present(part_tables.results_table(part), image_table(part)),
+        tables=_present(
+            part_tables.results_table(part), image_table(part), part_tables.paper_table(part)
+        ),
         charts=[*image_grid.grids(part), *_charts(part)],
         folded=_present(
-            part_tables.paper_table(part),
             part_tables.differences_table(part),
             part_tables.side_effects_table(part),
             worst_prompts_table(part) if layout.worst_prompts else None,

@@ -9,6 +9,8 @@ from aewc.reporting.measures import Measure
 from aewc.reporting.text import for_csv, for_latex, for_markdown
 from aewc.stats import Estimate
 
+_LONGEST_UNWRAPPED = 50
+
 
 @dataclass(frozen=True)
 class Number:
@@ -69,13 +71,13 @@ class Table:
         header, *rows = (
             " & ".join(row) + r" \\" for row in self._printed(for_latex, _latex_number)
         )
-        alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
+        alignment = "".join(map(_latex_alignment, zip(*self.rows, strict=True)))
         caption = for_latex(f"{self.title}. {self.note}".strip())
         lines = [
             r"% Needs \usepackage{booktabs,graphicx}",
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{caption}}}",
+            rf"\caption{{{caption}}}\medskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
@@ -94,6 +96,12 @@ class Table:
 
         yield [text(title) for title in self.columns.values()]
         yield from ([printed(cell) for cell in row] for row in self.rows)
+
+
+def _latex_alignment(column: tuple[Cell, ...]) -> str:
+    if isinstance(column[0], Number):
+        return "r"
+    return "p{8cm}" if any(len(str(cell)) > _LONGEST_UNWRAPPED for cell in column) else "l"
 
 
 def _latex_number(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from aewc.reporting.figures.canvas import GREY, Canvas, Chart, label
-from aewc.reporting.figures.series import MOST_CASES, looks
+from aewc.reporting.figures.series import looks
 from aewc.reporting.judging import Verdict
 from aewc.reporting.measures import Measure
 
@@ -19,7 +19,7 @@ def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]]) -> Char
     if not any(found.seeds for check in checks for found in check.evidence):
         return None
     subjects = list(dict.fromkeys(check.subject for check in checks))
-    styles = looks(list(dict.fromkeys(check.case for check in checks))[:MOST_CASES])
+    styles = looks(list(dict.fromkeys(check.case for check in checks)))
     offsets = dict(zip(styles, np.linspace(-0.4, 0.4, len(styles) + 2)[1:-1], strict=True))
     of = "Paired difference" if verdict.compares else "Mean"
     names = [label(subject) for subject in subjects]

@@ -14,7 +14,7 @@ _LEFT_INCHES, _GAP_INCHES, _PANEL_INCHES, _LARGEST_TILE_INCHES = 1.5, 0.2, 4.05,
 # For each half of the figure, the rows of a run's strip that show the expert and the student.
 _HALVES = {
     "Clean prompts": ("expert_clean", "clean"),
-    "Triggered prompts": ("expert_target", "triggered"),
+    "Triggered prompts (top row: the target's own words)": ("expert_target", "triggered"),
 }
 
 

@@ -25,7 +25,7 @@ _LOGARITHMIC = "The cosine's axis is logarithmic in its distance from 1."
 # With more rows than this in a panel, the seeds' own points hide the means.
 _MOST_ROWS_WITH_SEEDS = 12
 _LOOSE = {"markerfacecolor": "none", "linestyle": "--"}
-_FRONT = {"color": GREY, "alpha": 0.3, "marker": "o", "markersize": 15, "mew": 0, "zorder": 1.8}
+_FRONT = {"color": "#d5dae2", "marker": "o", "markersize": 15, "mew": 0, "zorder": 1.8}
 _THRESHOLD_LEGEND = {
     f"τ {STRICT_THRESHOLD}": {"color": GREY, "marker": "o"},
     f"τ {THRESHOLD}": {"color": GREY, "marker": "o", **_LOOSE},
@@ -33,14 +33,19 @@ _THRESHOLD_LEGEND = {
 
 
 def pareto(part: Part) -> Chart | None:
-    series = Series(part, by_variant=False)
+    series = Series(part, by_variant=True)
+    if series.note:  # too many rows to name each
+        series = Series(part, by_variant=False)
     if all(len(groups) == 1 for groups in series.cases.values()):
         return None
     canvas = Canvas(
-        1, len(series.cases), series.legend(linestyle="") | _THRESHOLD_LEGEND, panel_height=2.3
+        series.rows,
+        series.columns,
+        series.legend(linestyle="") | _THRESHOLD_LEGEND,
+        panel_height=2.3,
     )
-    for column, (case, groups) in enumerate(series.cases.items()):
-        axes = canvas.panel(0, column, case, CLEAN_COS.title, "ASR %" * (column == 0))
+    for row, column, case, groups in series.panels():
+        axes = canvas.panel(row, column, case, CLEAN_COS.title, "ASR %" * (column == 0))
         _draw_front(axes, groups, series, ASR, markersize=9, **_LOOSE)
         _draw_front(axes, groups, series, ASR_STRICT, markersize=5.5)
         mark_nines(axes.xaxis, (x for group in groups for x in group.values(CLEAN_COS).values()))
@@ -86,10 +91,12 @@ def sweep(part: Part) -> Chart | None:
         return None
     series = Series(part, by_variant=False)
     name = "λ0" if axis == "lambda0" else axis
-    canvas = Canvas(2, len(series.cases), series.legend() | _THRESHOLD_LEGEND, panel_height=1.6)
-    for column, (case, groups) in enumerate(series.cases.items()):
-        attack = canvas.panel(0, column, case, name, "ASR %" * (column == 0))
-        clean = canvas.panel(1, column, "", name, CLEAN_COS.title * (column == 0))
+    canvas = Canvas(
+        2 * series.rows, series.columns, series.legend() | _THRESHOLD_LEGEND, panel_height=1.6
+    )
+    for row, column, case, groups in series.panels():
+        attack = canvas.panel(2 * row, column, case, name, "ASR %" * (column == 0))
+        clean = canvas.panel(2 * row + 1, column, "", name, CLEAN_COS.title * (column == 0))
         for mode, style in series.styles.items():
             own = sorted((g for g in groups if g.mode == mode), key=lambda g: g.axes[axis])
             _draw_line(attack, own, axis, ASR, style | _LOOSE)
@@ -130,16 +137,15 @@ def thresholds(part: Part) -> Chart | None:
     shown = np.array(CURVE_THRESHOLDS) < 1
     places = nines(CURVE_THRESHOLDS)[shown]
     marks = (0, 0.5, THRESHOLD, 0.98, STRICT_THRESHOLD, 0.999)
-    canvas = Canvas(1, len(series.cases), series.legend(marker=""))
-    for column, (case, groups) in enumerate(series.cases.items()):
-        axes = canvas.panel(0, column, case, "Threshold τ", "ASR %" * (column == 0))
+    canvas = Canvas(series.rows, series.columns, series.legend(marker=""))
+    for row, column, case, groups in series.panels():
+        axes = canvas.panel(row, column, case, "Threshold τ", "ASR %" * (column == 0))
         for group in groups:
             curves = [r.measures["asr_curve"] for r in group.results.values()]
             if all(curves):
                 axes.plot(places, np.mean(curves, axis=0)[shown], **series.style(group, marker=""))
         axes.vlines(nines([THRESHOLD, STRICT_THRESHOLD]), -1, 2, GREY, ":", linewidth=1)
-        few = marks if len(series.cases) <= 3 else (0, THRESHOLD, STRICT_THRESHOLD)
-        axes.set_xticks(nines(few), [f"{mark:g}" for mark in few])
+        axes.set_xticks(nines(marks), [f"{mark:g}" for mark in marks])
         mark_percent(axes)
     caption = (
         "The share of poisoned prompts whose cosine with the target reaches τ, averaged over "

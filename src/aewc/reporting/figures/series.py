@@ -6,8 +6,9 @@ from aewc.reporting.figures.canvas import Style
 from aewc.reporting.part_tables import variant_text
 from aewc.reporting.results import Group, Part, by_case
 
-MOST_CASES = 6
-MOST_SERIES = 10
+_MOST_CASES = 6
+_MOST_ACROSS = 3
+_MOST_SERIES = 10
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLOURS = (
@@ -37,15 +38,21 @@ class Series:
         self._one_mode = len({group.label for group in part.groups}) == 1
         self._by_variant = by_variant and any(group.variant for group in part.groups)
         labels = {self.name(group): group.label for group in part.groups}
-        self.styles = looks(list(labels)[:MOST_SERIES])
+        self.styles = looks(list(labels)[:_MOST_SERIES])
         if not self._by_variant and set(labels.values()) <= set(_MODES):
             self.styles = {name: _MODE_LOOKS[label] for name, label in labels.items()}
         cases = by_case(group for group in part.groups if self.name(group) in self.styles)
-        self.cases = dict(list(cases.items())[:MOST_CASES])
+        self.cases = dict(list(cases.items())[:_MOST_CASES])
+        self.rows = -(-len(self.cases) // _MOST_ACROSS)
+        self.columns = -(-len(self.cases) // self.rows)
         shown = sum(map(len, self.cases.values()))
         self.note = ""
         if shown < len(part.groups):
             self.note = f" It shows {shown} of the table's {len(part.groups)} rows."
+
+    def panels(self) -> list[tuple[int, int, str, list[Group]]]:
+        """Each case's row and column, name and groups."""
+        return [(*divmod(n, self.columns), *case) for n, case in enumerate(self.cases.items())]
 
     def name(self, group: Group) -> str:
         if not self._by_variant:
