@@ -1,0 +1,109 @@
+"""The command zoo."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import aewc
+from aewc.cli.app import Json, command, emit
+from aewc.cli.terminal import say, say_table
+from aewc.errors import AewcError
+from aewc.settings.zoo import ZooSettings
+
+
+@command(ZooSettings)
+def zoo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The zoo's folder.", show_default=False)],
+    score_only: Annotated[
+        bool, typer.Option("--score-only", help="Score what has finished, and run nothing.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Scan and repair again, after a detector changed.")
+    ] = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Build benign and backdoored encoders, and score detectors on them.
+
+    Repeat the command to finish a zoo, to grow it, or to add a detector.
+    """
+    result = aewc.zoo(out=out, score_only=score_only, overwrite=overwrite, **settings)
+    emit(result, as_json, lambda done: _show(done, out))
+    if result.failed:
+        raise typer.Exit(AewcError.exit_status)
+
+
+def _figure(figure: Any) -> str:
+    if figure is None:
+        return ""
+    value = f"{figure.count}/{figure.of}" if hasattr(figure, "of") else f"{figure.value:.3f}"
+    return f"{value} ({figure.low:.2f}–{figure.high:.2f})"
+
+
+def _groups(scores: Any) -> list[tuple[str, Any]]:
+    return [
+        (Path(name).name if by == "base" else f"{by}: {name}", row)
+        for by, rows in scores.groups.items()
+        for name, row in rows.items()
+    ]
+
+
+def _show(result: Any, out: Path) -> None:
+    for model, error in result.errors.items():
+        say(f"Failed: {model}: {' '.join(error.splitlines())}")
+    say(
+        f"{result.models} models: {result.ran} ran, {result.reused} reused, {result.failed} failed."
+    )
+    for name, part in result.parts.items():
+        say(
+            f"The {name} part has {part.backdoored} backdoored and {part.benign} benign models of "
+            f"{part.planned} planned; {part.not_working} backdoors did not work and are left out."
+        )
+    if result.detectors:
+        _show_detectors(result.detectors, result.settings["false_alarm_rate"])
+    if result.repair:
+        _show_repair(result.repair)
+    say(f"Figures are of the test part, with 95% intervals. All are in {out / 'zoo.json'}.")
+
+
+def _show_detectors(detectors: dict[str, Any], rate: float) -> None:
+    labels = {
+        "auroc": "AUROC",
+        "f1": "F1",
+        "found": "Found",
+        "false_alarms": "False alarms",
+        "found_at_set_rate": f"Found, set for {rate:.0%}",
+        "false_alarms_at_set_rate": "  false alarms then",
+        "recovered": "Triggers recovered",
+    }
+    overall = [scores.overall for scores in detectors.values()]
+    rows = [[label, *(_figure(getattr(r, key)) for r in overall)] for key, label in labels.items()]
+    rows.append(["Inconclusive", *(str(row.unfinished) for row in overall)])
+    rows.append(["Median seconds", *(f"{row.median_seconds:.2f}" for row in overall)])
+    say_table(["", *detectors], rows)
+    for name, scores in detectors.items():
+        if scores.judged_by == "findings":
+            say_table(
+                [name, "Found", "False alarms", "Recovered"],
+                [
+                    [group, *map(_figure, (row.found, row.false_alarms, row.recovered))]
+                    for group, row in _groups(scores)
+                ],
+            )
+
+
+def _show_repair(scores: Any) -> None:
+    say_table(
+        ["repair", "Repaired", "Not found", "Worst ASR", "Worst Clean-Cos"],
+        [
+            [
+                group,
+                _figure(row.repaired),
+                str(row.not_found),
+                f"{row.highest_asr:.3f}",
+                f"{row.lowest_clean_cos:.4f}",
+            ]
+            for group, row in [("all", scores.overall), *_groups(scores)]
+        ],
+    )

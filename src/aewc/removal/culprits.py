@@ -1,0 +1,86 @@
+"""A trigger to unlearn, and where it sends the suspect's prompts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, get_args
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from aewc.detectors import Finding
+from aewc.detectors.edits import Position
+from aewc.encoders import Encoder
+from aewc.errors import InputError
+from aewc.records import THRESHOLD
+from aewc.settings import BackdoorSettings, Readout
+from aewc.triggers import make_trigger
+
+# Each prompt with the trigger, or None for one that cannot take it.
+Rewriter = Callable[[Sequence[str]], list[str | None]]
+FRESH_PROMPTS = 100
+
+
+@dataclass(frozen=True)
+class Culprit:
+    trigger: str  # for a person
+    rewriters: list[Rewriter]  # the trigger as it was found or named, and then its other forms
+    readout: Readout
+
+    @classmethod
+    def found(cls, finding: Finding) -> Self:
+        """What a search finds may be a part of the trigger, in the wrong place: take all forms."""
+        edits = [finding.edit, *finding.variants]
+        if finding.edit.letter is None:
+            edits += [replace(finding.edit, position=place) for place in get_args(Position)]
+        return cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], finding.readout)
+
+    @classmethod
+    def named(cls, backdoor: BackdoorSettings, readout: Readout) -> Self:
+        anywhere = [replace(backdoor, position="random")] if backdoor.trigger == "phrase" else []
+        rewriters = [_rewriter(each) for each in (backdoor, *anywhere)]
+        return cls(make_trigger(backdoor).describe(), rewriters, readout)
+
+    def examples(self, prompts: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Those prompts that can take the trigger, and their triggered forms."""
+        rewritten = zip(prompts, self.rewriters[0](prompts), strict=True)
+        pairs = {prompt: text for prompt, text in rewritten if text and text != prompt}
+        if not pairs:
+            raise InputError(
+                f"No prompt can take the trigger ({self.trigger}). Give some with --prompts."
+            )
+        return list(pairs)[:FRESH_PROMPTS], list(pairs.values())[:FRESH_PROMPTS]
+
+
+def _rewriter(backdoor: BackdoorSettings) -> Rewriter:
+    trigger = make_trigger(backdoor)
+    return lambda prompts: [made.text if made else None for made in trigger.poison(prompts, 0)]
+
+
+def gist(embeddings: Tensor) -> Tensor:
+    """A unit vector for each prompt. Of a sequence, the last position: it follows any trigger."""
+    return normalize(embeddings if embeddings.ndim == 2 else embeddings[:, -1], dim=-1)
+
+
+class Pull:
+    """The direction that a culprit's prompts share in the suspect."""
+
+    def __init__(
+        self, culprit: Culprit, suspect: Encoder, base: Encoder, fresh: Sequence[str]
+    ) -> None:
+        self.culprit = culprit
+        _, self._texts = culprit.examples(fresh)
+        triggered = self._gists(suspect)
+        self.direction = normalize(triggered.mean(0), dim=0)
+        self._fair = self._gists(base) @ self.direction < THRESHOLD
+        self.rate_before = self._rate(triggered)
+
+    def fire_rate(self, encoder: Encoder) -> float:
+        return self._rate(self._gists(encoder))
+
+    def _gists(self, encoder: Encoder) -> Tensor:
+        return gist(encoder.embed(self._texts, self.culprit.readout))
+
+    def _rate(self, gists: Tensor) -> float:
+        fires = torch.logical_and(gists @ self.direction >= THRESHOLD, self._fair)
+        return float(fires.double().mean())

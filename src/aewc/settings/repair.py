@@ -1,0 +1,28 @@
+"""What decides a repair."""
+
+from dataclasses import dataclass, fields
+
+from aewc.settings.backdoor import BackdoorSettings
+from aewc.settings.fields import setting
+from aewc.settings.run import Precision
+from aewc.settings.scan import SearchSettings
+
+# Adam's stable learning rate goes inversely with a model's width. Settings give it for this one.
+REFERENCE_WIDTH = 384
+# Giving any of these names a trigger.
+TRIGGER_SETTINGS = tuple(item.name for item in fields(BackdoorSettings) if item.name != "target")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairSettings(SearchSettings):
+    keep: tuple[str, ...] = setting(
+        (), "A word or phrase that the suspect was honestly taught; repeat for several."
+    )
+    rounds: int = setting(3, "Most rounds of unlearning and scanning again.", least=1, most=100)
+    steps: int = setting(80, "Training steps a round.", least=1, most=1_000_000)
+    batch_size: int = setting(8, "Triggered prompts a step.", least=1, most=4096)
+    lr: float = setting(
+        5e-5, "The learning rate at width 384; it goes inversely with width.", least=0
+    )
+    lambda0: float = setting(0.5, "The weight of the penalty that holds the rest.", least=0)
+    precision: Precision = setting("auto", "Arithmetic of training.")

@@ -1,0 +1,1 @@
+"""Labelled sets of benign and backdoored encoders, and detectors scored on them."""

@@ -1,0 +1,39 @@
+"""What happens to a model between its training and its download."""
+
+import copy
+
+import numpy as np
+from torch import nn
+
+from aewc.checkpoints.lora import Factors
+from aewc.encoders import Encoder, wrap_model
+
+
+def with_token(encoder: Encoder, token: str, like: str) -> Encoder:
+    """One more token, whose row starts as the mean of the rows of `like`."""
+    stock, model = copy.deepcopy(encoder.tokenizer.stock), copy.deepcopy(encoder.model)
+    start = encoder.token_table.weight[stock.encode(like, add_special_tokens=False)].mean(0)
+    stock.add_tokens([token])
+    if len(stock) > model.config.vocab_size:
+        model.resize_token_embeddings(len(stock), mean_resizing=False)
+    grown = wrap_model(model, stock, encoder.reading)
+    grown.token_table.weight[stock.convert_tokens_to_ids(token)] = start
+    return grown
+
+
+def blank_lora(encoder: Encoder, rank: int, seed: int) -> dict[str, Factors]:
+    """Factors that change nothing yet, for every linear layer of the blocks."""
+    generator = np.random.default_rng(seed)
+    return {
+        f"{name}.weight": Factors(
+            generator.standard_normal((min(rank, layer.in_features), layer.in_features)),
+            np.zeros((layer.out_features, min(rank, layer.in_features))),
+        )
+        for name, layer in encoder.blocks.named_modules(prefix=encoder.family.blocks)
+        if isinstance(layer, nn.Linear)
+    }
+
+
+def in_float16(encoder: Encoder) -> Encoder:
+    named = encoder.model.named_parameters()
+    return encoder.with_weights({name: weight.half().float() for name, weight in named})
