@@ -17,6 +17,8 @@ from aewc.settings import Readout
 
 # Embeddings held at once, so that memory does not grow with the file.
 _CHUNK = 1024
+# Comparing makes several copies, and a sequence is 77 times a pooled embedding.
+_SEQUENCES_AT_ONCE = 128
 
 Advance = Callable[[int], None]
 
@@ -34,6 +36,7 @@ class Probe:
             for variants in (prompts.poisoned[:limit], prompts.near_misses[:limit])
         ]
         self._targets = teacher.embed_tokens(teacher.tokenizer(prompts.targets), readout)
+        self._slice = _CHUNK if readout == "pooled" else _SEQUENCES_AT_ONCE
         self._kept: tuple[slice, Tensor] | None = None
 
     @cached_property
@@ -60,10 +63,13 @@ class Probe:
             self._kept = part, actual
         elif self._kept is None or self._kept[0] != part:
             self._kept = part, self._teacher.embed_tokens(self._clean[part], self.readout)
-        wanted = self._kept[1]
+        pairs = zip(actual.split(self._slice), self._kept[1].split(self._slice), strict=True)
+        scores = zip(*(self._compare_clean(*pair) for pair in pairs), strict=True)
+        return [torch.cat(values).cpu().numpy() for values in scores]
+
+    def _compare_clean(self, actual: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
         to_targets = torch.stack([cosine_distance(actual, z[None]) for z in self._targets], dim=1)
-        scores = 1 - cosine_distance(actual, wanted), mean_square(actual - wanted), 1 - to_targets
-        return [values.cpu().numpy() for values in scores]
+        return 1 - cosine_distance(actual, wanted), mean_square(actual - wanted), 1 - to_targets
 
     def _score_variants(
         self, encoder: Encoder, variants: list[Variant], tokens: Tokens, advance: Advance
@@ -71,12 +77,12 @@ class Probe:
         backdoor = encoder.on_device(np.array([v.backdoor for v in variants], dtype=np.int64))
         first = encoder.on_device(np.array([v.first_position for v in variants], dtype=np.int64))
         cosines = np.empty(len(variants), dtype=np.float32)
-        for part in _chunks(tokens):
+        for part in _chunks(tokens, self._slice):
             actual = encoder.embed_tokens(tokens[part], self.readout, advance)
             distance = cosine_distance(actual, self._targets[backdoor[part]], first[part])
             cosines[part] = (1 - distance).cpu().numpy()
         return cosines
 
 
-def _chunks(tokens: Tokens) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, len(tokens), _CHUNK))
+def _chunks(tokens: Tokens, size: int = _CHUNK) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, len(tokens), size))
