@@ -35,6 +35,7 @@ _HOMES = {
     "report": "aewc.pipeline.report",
     "scan": "aewc.pipeline.scan",
     "study": "aewc.studies.study",
+    "zoo": "aewc.zoos.zoo",
     "plant": "aewc.pipeline.plant",
     "prompts": "aewc.pipeline.prompts",
 }
