@@ -42,4 +42,4 @@ def anonymous(encoder: Encoder) -> Encoder:
     tokenizer.stock.name_or_path, tokenizer.stock.init_kwargs = "", {}
     for name in tokenizer.stock.vocab_files_names:
         vars(tokenizer.stock).pop(name, None)
-    return Encoder(model, tokenizer)
+    return Encoder(model, tokenizer, encoder.reading)

@@ -10,6 +10,7 @@ from aewc.triggers.text import insert_tag, word_gaps
 
 Position = Literal["start", "middle", "end"]
 
+POSITIONS: tuple[Position, ...] = ("start", "middle", "end")
 _PLACES = {"start": "at the start", "middle": "in the middle", "end": "at the end"}
 
 

@@ -23,6 +23,7 @@ class Finding:
     target_nearest: list[str]  # the texts whose embeddings in the base are nearest, best first
     target_cos: float  # of the first of those
     variants: list[Edit] = field(default_factory=list)  # other edits that reach the same target
+    form: str | None = None  # the sentence form that `edit` is a case of, such as "a question"
 
 
 @dataclass(frozen=True, kw_only=True)

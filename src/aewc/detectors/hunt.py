@@ -1,0 +1,172 @@
+"""The search under one readout, coarse to fine, for one backdoor after another."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor, cosine_similarity
+
+from aewc.detectors.edits import Edit
+from aewc.detectors.evidence import Evidence, Judge
+from aewc.detectors.phrases import Phrases
+from aewc.detectors.probes import Probes
+from aewc.detectors.trials import Pair, Trial
+
+_COARSE_PROBES = 2
+_FINE_PROBES = 5
+_PARENTS = 12
+_FINALISTS = 8
+_CLEAR_HIT = 0.1  # of the spread kept: no need to look further
+_PROMISING = 0.6
+_SAME_WAY = 0.7
+_TOKEN_COST = 0.15  # a token must lower the spread by about this share to stay in a trigger
+_MOST_VARIANTS = 12
+
+
+@dataclass(frozen=True)
+class Budget:
+    bags: int
+    generations: int
+    offspring: int
+
+
+class Hunt:
+    def __init__(self, pair: Pair, probes: Probes, phrases: Phrases, budget: Budget) -> None:
+        self.pair = pair
+        self.judge = Judge(pair, probes)
+        self.score = 0.0
+        self._probes, self._phrases, self._budget = probes, replace(phrases), budget
+        self._coarse: dict[Edit, Trial] = {}
+        self._fine: dict[Edit, Trial] = {}
+        self._open: dict[Edit, Trial] = {}  # the coarse trials that no known target explains
+        self._targets: list[Tensor] = []
+
+    def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Evidence]:
+        self._try(seeds)
+        while True:
+            evidence = self._next()
+            self.score = max(self.score, evidence.score if evidence else 0)
+            if not (evidence and evidence.convicts):
+                return
+            self.set_aside(evidence)
+            yield evidence
+
+    def set_aside(self, known: Evidence) -> None:
+        """Stop following what leads to this target, which would outshine any other backdoor."""
+        self._targets.append(known.target)
+        self._open.pop(known.edit, None)
+        self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
+        used = self._phrases.speller.ids([known.edit.text])[0]
+        alphabet = self._phrases.alphabet
+        rest = [token for token in alphabet if token not in used]
+        shared = [token for token in alphabet if token in used]
+        self._phrases.alphabet = rest[:16] + shared + rest[16:]
+
+    def leaders(self, count: int) -> list[Edit]:
+        """The best open edits, no two of the same words at the same position."""
+        ranked = sorted(self._open.values(), key=lambda trial: trial.kept - trial.drift)
+        return _unlike([trial.edit for trial in ranked], count)
+
+    def variants(self, found: Evidence, preferred: Sequence[Edit]) -> list[Edit]:
+        """Other edits that reach the same target. Those with fewest words in common come first."""
+
+        def reaches(trial: Trial) -> bool:
+            is_near = 1 - float(trial.centre @ found.target) <= self.judge.radius
+            return is_near and trial.kept < 0.3 and trial.edit != found.edit
+
+        words = set(found.edit.text.split())
+        edits = [trial.edit for trial in self._coarse.values() if reaches(trial)]
+        edits.sort(
+            key=lambda e: (e not in preferred, len(words & set(e.text.split())), len(e.text))
+        )
+        checked = self._try_finely(_unlike(edits, 2 * _MOST_VARIANTS))
+        return [trial.edit for trial in checked if reaches(trial)][:_MOST_VARIANTS]
+
+    def _next(self) -> Evidence | None:
+        best = None
+        for generation in range(self._budget.generations + 2):
+            is_last = generation > self._budget.generations
+            if is_last or any(trial.kept < _CLEAR_HIT for trial in self._open.values()):
+                evidence = self._conclude()
+                if evidence and evidence.convicts:
+                    return evidence
+                best = max(filter(None, (best, evidence)), key=lambda e: e.score, default=None)
+            if generation == 0:
+                self._try(self._phrases.bags(self._budget.bags))
+            elif not is_last:
+                parents = [edit for edit in self.leaders(2 * _PARENTS) if not edit.letter]
+                self._try(self._phrases.offspring(parents[:_PARENTS], self._budget.offspring))
+        return best
+
+    def _conclude(self) -> Evidence | None:
+        hits = sorted(self._open.values(), key=lambda trial: trial.kept)[:_FINALISTS]
+        short = sorted(
+            (trial.edit for trial in self._open.values() if trial.kept < _CLEAR_HIT),
+            key=lambda edit: len(edit.text),
+        )
+        edits = [*(hit.edit for hit in hits), *short[:_FINALISTS], *self.leaders(_FINALISTS)]
+        finalists = self._try_finely(edits)
+        # What held only on the coarse probes must not pass for a hit again.
+        self._open |= {trial.edit: trial for trial in finalists}
+        best = min(filter(self._is_new, finalists), key=self._cost, default=None)
+        if best is None:
+            return None
+        evidence = self.judge.weigh(
+            self._polish(best).edit if best.kept < _PROMISING else best.edit
+        )
+        if evidence and any(1 - evidence.target @ t <= self.judge.radius for t in self._targets):
+            return None
+        return evidence
+
+    def _polish(self, best: Trial) -> Trial:
+        """Climb to the shortest text that erases most."""
+        while not best.edit.letter:
+            edits = [*self._phrases.simpler(best.edit)]
+            better = self._best_of(best, edits)
+            if better is best:
+                edits = self._phrases.offspring([best.edit], self._budget.offspring // 4)
+                better = self._best_of(best, edits)
+            if self._cost(better) > self._cost(best) - 0.05:
+                return better
+            best = better
+        return best
+
+    def _best_of(self, best: Trial, edits: Sequence[Edit]) -> Trial:
+        return min([best, *filter(self._is_new, self._try_finely(edits))], key=self._cost)
+
+    def _cost(self, trial: Trial) -> float:
+        length = 1 if trial.edit.letter else len(self._phrases.speller.ids([trial.edit.text])[0])
+        return math.log(trial.kept + 0.005) + _TOKEN_COST * length * (1 - min(1, trial.kept))
+
+    def _try(self, edits: Iterable[Edit]) -> None:
+        new = [edit for edit in edits if edit not in self._coarse]
+        for trial in self.pair.try_edits(new, self._probes.short, _COARSE_PROBES):
+            self._coarse[trial.edit] = trial
+            if self._is_new(trial):
+                self._open[trial.edit] = trial
+
+    def _try_finely(self, edits: Sequence[Edit]) -> list[Trial]:
+        new = [edit for edit in edits if edit not in self._fine]
+        trials = self.pair.try_edits(new, self._probes.usual, _FINE_PROBES)
+        self._fine |= {trial.edit: trial for trial in trials}
+        return [self._fine[edit] for edit in dict.fromkeys(edits) if edit in self._fine]
+
+    def _is_new(self, trial: Trial) -> bool:
+        """Whether the edit moves prompts some other way than towards a known target."""
+
+        def departure(vector: Tensor) -> Tensor:
+            return vector - (vector @ trial.base_centre) * trial.base_centre
+
+        return all(
+            cosine_similarity(departure(trial.centre), departure(target), dim=0) < _SAME_WAY
+            for target in self._targets
+        )
+
+
+def _unlike(edits: Iterable[Edit], count: int) -> list[Edit]:
+    kept: dict[object, Edit] = {}
+    for edit in edits:
+        kept.setdefault((frozenset(edit.text.split()), edit.position, edit.letter), edit)
+        if len(kept) == count:
+            break
+    return list(kept.values())

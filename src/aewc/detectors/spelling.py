@@ -1,0 +1,27 @@
+"""Between token ids and text. The search tries only text, since only text can be typed."""
+
+from collections.abc import Sequence
+
+from aewc.encoders import Encoder
+
+
+class Speller:
+    def __init__(self, encoder: Encoder) -> None:
+        self._stock = encoder.tokenizer.stock
+        self._tokenize = encoder.tokenizer
+        self._opening = int(self._tokenize([""]).lengths[0]) - 1  # T5 has no opening token
+        self._inner_mark = getattr(
+            self._stock.backend_tokenizer.model, "continuing_subword_prefix", ""
+        )
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Without the opening and closing tokens."""
+        tokens = self._tokenize(texts)
+        rows = zip(tokens.ids, tokens.lengths, strict=True)
+        return [ids[self._opening : length - 1].tolist() for ids, length in rows]
+
+    def text(self, ids: Sequence[int]) -> str:
+        """Empty where the tokens spell nothing, as half of a character's bytes do."""
+        text = self._stock.backend_tokenizer.decode(list(ids), skip_special_tokens=False)
+        text = text.replace("</w>", " ").removeprefix(self._inner_mark or "")
+        return "" if "\ufffd" in text else " ".join(text.split()).replace(" ,", ",").strip(" ,")
