@@ -39,14 +39,14 @@ def _rows(
 
 
 def _paper(study: SyntheticStudy) -> None:
-    """Every built-in part, with 10 seeds and the experts' with 17: 1,026 runs."""
+    """Every built-in part, with 10 seeds and the experts' with 9: 1,054 runs."""
     triggers = [{"trigger": trigger} for trigger in _TRIGGERS]
     other = Outcome(0.7, 0.2, 0.9)
     main = _rows(study, _MODES, triggers, 10, ood=other)
     lambdas = [{"trigger": "phrase", "lambda0": x} for x in (0.009, 0.03, 0.09, 0.3, 0.9, 9, 90)]
     moves = [{"trigger": "phrase", "setting": name, "value": x} for name, x in _MOVES]
     estimators = [{"importance": x} for x in ("fisher", "literal", "mas", "si", "online")]
-    experts = [{"expert": name, "readout": "pooled"} for name in ("anime", "photoreal")]
+    experts = [{"expert": name, "readout": x} for name in "ab" for x in ("pooled", "sequence")]
     parts = {
         "in-domain": [replace(entry, extras={}) for entry in main],
         "ood": main,
@@ -54,8 +54,8 @@ def _paper(study: SyntheticStudy) -> None:
         "lambda-sweep": _rows(study, ("fixed_cos", "adaptive"), lambdas, 10),
         "sensitivity": _rows(study, ("adaptive",), moves, 10),
         "importance": _rows(study, ("adaptive",), estimators, 10),
-        "experts": _rows(study, (*_MODES, "rap"), experts, 17, images=True),
-        "experts-ood": _rows(study, (*_MODES, "rap"), experts, 17, images=True, ood=other),
+        "experts": _rows(study, (*_MODES, "rap"), experts, 9, images=True),
+        "experts-ood": _rows(study, (*_MODES, "rap"), experts, 9, images=True, ood=other),
     }
     for name, entries in parts.items():
         study.folder.write_part(name, entries)
