@@ -24,6 +24,7 @@ class Finding:
     target_cos: float  # of the first of those
     variants: list[Edit] = field(default_factory=list)  # other edits that reach the same target
     form: str | None = None  # the sentence form that `edit` is a case of, such as "a question"
+    encoder: str | None = None  # its name in the checkpoint, which a detector is not told
 
 
 @dataclass(frozen=True, kw_only=True)

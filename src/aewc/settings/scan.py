@@ -12,3 +12,16 @@ class SearchSettings(Settings):
         None, "Seconds for each encoder's search. One that is cut short is inconclusive.", least=0
     )
     seed: int = setting(0, "Seeds the search.", least=0, most=2**32 - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanSettings(SearchSettings):
+    lora_strength: float = setting(1.0, "The strength at which the LoRA is applied.")
+    tokenizer: str | None = setting(
+        None, "The tokenizer's folder or Hub name, where suspect and base are both single files."
+    )
+    prompts: tuple[str, ...] = setting(
+        (), "A file of ordinary prompts; repeat to join several. Default: the built-in set."
+    )
+    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
