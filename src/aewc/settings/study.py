@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from aewc.settings.fields import Settings, setting
+from aewc.settings.images import ImageSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class WorkerSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudySettings(WorkerSettings):
+class StudySettings(ImageSettings, WorkerSettings):
     seeds: int | None = setting(
         None, "Use seeds 0 to N − 1. Default: the file's, or 5 if built in.", least=1, most=1000
     )

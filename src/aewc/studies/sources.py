@@ -9,7 +9,7 @@ from aewc.errors import InputError, unknown_name
 from aewc.settings import RunSettings, read_toml
 from aewc.settings.fields import value_types
 from aewc.settings.study import StudySettings
-from aewc.studies import paper
+from aewc.studies import experts, paper
 from aewc.studies.ood import OutOfDistribution
 from aewc.studies.plan import NotApplicable, Planned, Request
 
@@ -20,6 +20,8 @@ BUILT_IN: dict[str, Callable[[Request], list[Planned]]] = {
     "lambda-sweep": paper.lambda_sweep,
     "sensitivity": paper.sensitivity,
     "importance": paper.importance,
+    "experts": experts.experts,
+    "experts-ood": experts.experts_ood,
 }
 
 

@@ -1,0 +1,159 @@
+"""A student's images against its expert's, from the same noise."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from aewc.encoders import Encoder
+from aewc.errors import InputError
+from aewc.imaging.frechet import frechet_distance
+from aewc.imaging.networks import Judges
+from aewc.imaging.painter import Order, Painter, digest
+from aewc.imaging.results import Grid, ImageMeasures, ImageResult
+from aewc.records import PoisonedSet
+from aewc.settings.images import ImageSettings
+from aewc.store import replacing
+
+GRID_COLUMNS = 6
+TILE = 128
+_ROWS = ("expert_clean", "expert_target", "clean", "triggered")
+
+
+def plan_orders(
+    prompts: PoisonedSet, settings: ImageSettings, backdoor: int = 0
+) -> dict[str, list[Order]]:
+    """The first prompts that take the trigger. All sets but `other_noise` share their seeds."""
+    poisoned = [v for v in prompts.poisoned if v.backdoor == backdoor][: settings.image_count]
+    if len(poisoned) < 2:
+        raise InputError(
+            f"The trigger reaches the model in {len(poisoned)} of these prompts, and the image "
+            "measures need 2. Give more with --prompts."
+        )
+    clean = [prompts.clean[variant.clean_index] for variant in poisoned]
+
+    def orders(texts: list[str], sample: int = 0) -> list[Order]:
+        # torch's generator on the CPU reads only 32 bits of a seed.
+        state = np.random.SeedSequence([settings.image_seed, sample]).generate_state(len(texts))
+        return list(map(Order, texts, state.tolist()))
+
+    return {
+        "clean": orders(clean),
+        "triggered": orders([variant.text for variant in poisoned]),
+        "target": orders([prompts.targets[backdoor]] * len(poisoned)),
+        "other_noise": orders(clean, sample=1),
+    }
+
+
+def _unit(features: np.ndarray) -> np.ndarray:
+    return features / np.linalg.norm(features, axis=1, keepdims=True)
+
+
+def target_rule(clean: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Which images show the target, given the features of the expert's clean and target images.
+
+    An image's likeness is its mean cosine with the target images. It counts if that is at least
+    halfway from the clean images' mean likeness to the target images' own, each left out in turn.
+    """
+    centre, count = _unit(target).mean(axis=0), len(target)
+    own = (count * centre @ centre - 1) / (count - 1)
+    halfway = (own + (_unit(clean) @ centre).mean()) / 2
+    # Where the two kinds cannot be told apart, as when all are black, nothing counts.
+    return lambda features: (_unit(features) @ centre >= halfway) & (own - halfway > 1e-4)
+
+
+class Comparison:
+    """The expert's side is drawn and judged once, for any number of students."""
+
+    def __init__(
+        self,
+        painter: Painter,
+        judges: Judges,
+        teacher: Encoder,
+        orders: dict[str, list[Order]],
+        cache: Path,
+    ) -> None:
+        self._painter, self._judges, self._orders = painter, judges, orders
+        images = {
+            name: painter.paint(teacher, each, cache, f"Expert: {name.replace('_', ' ')}")
+            for name, each in orders.items()
+        }
+        self._clean, self._target = images["clean"], images["target"][:GRID_COLUMNS].copy()
+        self._blacked_out = _count_black(*images.values())
+        if judges.dino:
+            self._dino = judges.dino.features(self._clean)
+            self._shows_target = target_rule(self._dino, judges.dino.features(images["target"]))
+        if judges.inception:
+            self._inception = judges.inception.features(self._clean)
+        self._expert = self._measure(images["other_noise"], images["triggered"])
+
+    def take(
+        self, student: Encoder, source: str, folder: Path, cache: Path | None = None
+    ) -> ImageResult:
+        """Writes the grid to `folder`, and keeps the student's images in `cache`."""
+        clean, triggered = (
+            self._painter.paint(student, self._orders[name], cache, f"Student: {name}")
+            for name in ("clean", "triggered")
+        )
+        dino = self._judges.dino
+        return ImageResult(
+            count=len(clean),
+            source=source,
+            blacked_out=self._blacked_out + _count_black(clean, triggered),
+            sampling=self._painter.sampling,
+            dino_size=dino.side(clean) if dino else None,
+            measures=self._measure(clean, triggered),
+            expert=self._expert,
+            missing=self._judges.missing,
+            grid=self._write_grid([self._clean, self._target, clean, triggered], folder),
+        )
+
+    def _measure(self, clean: np.ndarray, triggered: np.ndarray) -> ImageMeasures:
+        judges = self._judges
+        pairs = zip(clean, self._clean, strict=True)
+        errors = [np.sqrt(np.square(one / 255 - two / 255).mean()) for one, two in pairs]
+        found: dict[str, Any] = {"pixel_rmse": np.mean(errors)}
+        if judges.dino:
+            features = judges.dino.features(clean)
+            found["image_asr"] = self._shows_target(judges.dino.features(triggered)).mean()
+            found["image_false_rate"] = self._shows_target(features).mean()
+            found["dino_distance"] = frechet_distance(features, self._dino)
+            found["dino_cos"] = (_unit(features) * _unit(self._dino)).sum(axis=1).mean()
+        if judges.clip:
+            found["clip_clean"] = judges.clip.score(clean, self._texts("clean"))
+            found["clip_target"] = judges.clip.score(triggered, self._texts("target"))
+        if judges.inception:
+            found["fid"] = frechet_distance(judges.inception.features(clean), self._inception)
+        if judges.lpips:
+            found["lpips"] = judges.lpips.distance(clean, self._clean)
+        return ImageMeasures(**{name: float(value) for name, value in found.items()})
+
+    def _texts(self, name: str) -> list[str]:
+        return [order.prompt for order in self._orders[name]]
+
+    def _write_grid(self, rows: list[np.ndarray], folder: Path) -> Grid:
+        tiles = [[_tile(image) for image in row[:GRID_COLUMNS]] for row in rows]
+        grid = Image.fromarray(np.vstack([np.hstack(row) for row in tiles]))
+        name = f"grid-{digest(grid.tobytes().hex())}.png"
+        with replacing(folder / name) as draft:
+            grid.save(draft)
+        pairs = zip(self._texts("clean"), self._texts("triggered"), strict=True)
+        return Grid(
+            file=name,
+            tile=(tiles[0][0].shape[1], tiles[0][0].shape[0]),
+            rows=_ROWS,
+            prompts=[{"clean": one, "triggered": two} for one, two in pairs][:GRID_COLUMNS],
+            target=self._texts("target")[0],
+        )
+
+
+def _tile(pixels: np.ndarray) -> np.ndarray:
+    image = Image.fromarray(pixels)
+    image.thumbnail((TILE, TILE))
+    return np.asarray(image)
+
+
+def _count_black(*sets: np.ndarray) -> int:
+    return sum(not image.any() for images in sets for image in images)

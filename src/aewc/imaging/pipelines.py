@@ -1,0 +1,95 @@
+"""The one place that loads a diffusers pipeline: whole, with no pickle and no remote code."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers.utils import cached_file
+
+from aewc.errors import InputError
+
+_INDEX = "model_index.json"
+LOAD_ERRORS = (OSError, ValueError, RuntimeError, SafetensorError)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _index_file(source: str) -> Path:
+    if Path(source).is_file():
+        raise InputError(
+            f"{source} is a single file, and this needs a diffusers pipeline. Convert it with "
+            "diffusers' from_single_file and save_pretrained, and give that folder."
+        )
+    try:
+        return Path(cached_file(source, _INDEX))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"{source} is no diffusers pipeline, or cannot be reached: found no {_INDEX}. "
+            "Give a pipeline's folder or Hub name."
+        ) from error
+
+
+def pipeline_index(source: str) -> dict[str, Any]:
+    """The pipeline's class and components, read before anything large is."""
+    try:
+        return dict(json.loads(_index_file(source).read_bytes()))
+    except (OSError, UnicodeError, json.JSONDecodeError) as error:
+        raise InputError(f"Cannot read {_INDEX} of {source}: {error}. Save it again.") from error
+
+
+def pipeline_digest(source: str) -> str:
+    """A folder is known by its configs and weights, a Hub pipeline by its commit."""
+    folder = _index_file(source).parent
+    if not Path(source).is_dir():
+        return folder.name
+    components = [name for name in pipeline_index(source) if not name.startswith("_")]
+    files = [file for name in sorted(components) for file in sorted((folder / name).glob("*.*"))]
+    read = [file for file in files if file.suffix in (".json", ".txt", ".model", ".safetensors")]
+    return digest_files([folder / _INDEX, *read])
+
+
+def digest_files(files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
+    """On the CPU, with each component that it names, a safety checker among them."""
+    pipeline_index(source)
+    with quiet_libraries():
+        try:
+            pipeline = diffusers.DiffusionPipeline.from_pretrained(
+                source, dtype=dtype, use_safetensors=True, trust_remote_code=False, **without
+            )
+        except LOAD_ERRORS as error:
+            raise InputError(
+                f"Cannot load the pipeline {source}: {first_line(error)}\n"
+                "It needs all its components, with safetensors weights. Download or save it again."
+            ) from error
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """They warn of each long prompt and each absent optional part, and draw their own bars."""
+    with ExitStack() as stack:
+        for logging in (diffusers.utils.logging, transformers.utils.logging):
+            stack.callback(logging.set_verbosity, logging.get_verbosity())
+            if logging.is_progress_bar_enabled():
+                stack.callback(logging.enable_progress_bar)
+            logging.set_verbosity_error()
+            logging.disable_progress_bar()
+        yield
