@@ -1,20 +1,20 @@
 """Scan, unlearn and scan again, for one encoder in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from random import Random
 
 import torch
 
-from aewc.corpus import builtin_prompts
 from aewc.detectors import Detection, detect
 from aewc.encoders import Encoder
 from aewc.importance import ESTIMATORS
 from aewc.removal.adapters import adapted, factors_of, for_factors
-from aewc.removal.culprits import FRESH_PROMPTS, Culprit, Pull
+from aewc.removal.culprits import Culprit, Pull, leaning
+from aewc.removal.hosts import FRESH_PROMPTS, gather_hosts
+from aewc.removal.rollback import rolled_back
 from aewc.removal.syllabus import Syllabus
-from aewc.removal.token_rows import with_rows_restored
-from aewc.settings import RunSettings
+from aewc.removal.token_rows import ordinary_words, with_rows_restored
+from aewc.settings import Readout, RunSettings
 from aewc.settings.repair import REFERENCE_WIDTH, RepairSettings
 from aewc.training import Lessons, Trainer
 
@@ -22,6 +22,7 @@ MOST_FIRING = 0.01
 _FISHER_PROMPTS = 96
 # Each prompt is drawn about this often: embedding new ones costs more than it teaches.
 _PASSES = 2
+_MOST_HOSTS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,22 +58,29 @@ def cleanse(
     before: Detection | None = None,
 ) -> Cleansed:
     """If the suspect has a LoRA merged in, only that is trained. `before` saves the first scan."""
-    fresh, hosts = _split(prompts, settings)
+    count = min(max(settings.steps * settings.batch_size // _PASSES, 32), _MOST_HOSTS)
+    hosts = gather_hosts(prompts, count, ordinary_words(base), settings.seed)
+    fresh = hosts.fresh
     latest = before = before or detect(suspect, base, prompts, settings=settings)
     current, rounds = suspect, 0
     pulls = [Pull(culprit, suspect, base, fresh) for culprit in named]
-    rates = [1.0] * len(pulls)
-    while rounds < settings.rounds and (latest.findings or max(rates, default=0) > MOST_FIRING):
-        pulls += [Pull(Culprit.found(finding), current, base, fresh) for finding in latest.findings]
-        for readout in sorted({pull.culprit.readout for pull in pulls}):
-            own = [pull for pull in pulls if pull.culprit.readout == readout]
+    rates = [pull.rate_before for pull in pulls]
+    while rounds < settings.rounds:
+        # A named trigger is unlearned even if it does not erase prompts, as a found one does.
+        is_owed = bool(named) and not rounds
+        if not (is_owed or latest.findings or max(rates, default=0) > MOST_FIRING):
+            break
+        found = [Pull(Culprit.found(finding), current, base, fresh) for finding in latest.findings]
+        firing = [pull for pull, rate in zip(pulls, rates, strict=True) if rate > MOST_FIRING]
+        current = rolled_back(current, base, firing + found, hosts.training, settings.rollback)
+        pulls += found
+        for _, own in _by_readout(pulls):
             lessons = Syllabus(suspect, base, own, hosts).lessons(settings.keep, rounds)
             current = _train(_rows_restored(current, base, own, fresh), lessons, settings)
         rounds += 1
         rates = [pull.fire_rate(current) for pull in pulls]
         latest = detect(current, base, prompts, settings=settings)
 
-    clean = fresh[:FRESH_PROMPTS]
     return Cleansed(
         encoder=current,
         before=before,
@@ -87,19 +95,23 @@ def cleanse(
             for pull, rate in zip(pulls, rates, strict=True)
         ],
         rounds=rounds,
-        clean_cos=float(torch.cosine_similarity(current.embed(clean), suspect.embed(clean)).mean()),
+        clean_cos=_clean_cos(current, suspect, base, pulls, fresh[:FRESH_PROMPTS]),
     )
 
 
-def _split(prompts: Sequence[str], settings: RepairSettings) -> tuple[list[str], list[str]]:
-    """Prompts to check on and to train on. The built-in ones bring their passives."""
-    chance = Random(settings.seed)
-    hosts = min(max(settings.steps * settings.batch_size // _PASSES, 32), 2000)
-    count = 2 * FRESH_PROMPTS + hosts
-    own = chance.sample(list(prompts), min(len(prompts), count * 3 // 4))
-    pool = list(dict.fromkeys([*own, *chance.sample(builtin_prompts(), count)]))[:count]
-    chance.shuffle(pool)
-    return pool[hosts:], pool[:hosts]
+def _clean_cos(
+    repaired: Encoder, suspect: Encoder, base: Encoder, pulls: list[Pull], fresh: list[str]
+) -> float:
+    """Without the prompts that set a backdoor off by chance, which are meant to change."""
+    clean = torch.ones(len(fresh), dtype=torch.bool)
+    for readout, own in _by_readout(pulls):
+        clean &= ~leaning(suspect.embed(fresh, readout), base.embed(fresh, readout), own)
+    return float(torch.cosine_similarity(repaired.embed(fresh), suspect.embed(fresh))[clean].mean())
+
+
+def _by_readout(pulls: list[Pull]) -> Iterator[tuple[Readout, list[Pull]]]:
+    for readout in sorted({pull.culprit.readout for pull in pulls}):
+        yield readout, [pull for pull in pulls if pull.culprit.readout == readout]
 
 
 def _rows_restored(encoder: Encoder, base: Encoder, pulls: list[Pull], fresh: list[str]) -> Encoder:

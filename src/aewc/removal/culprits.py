@@ -13,12 +13,14 @@ from aewc.detectors.edits import Position
 from aewc.encoders import Encoder
 from aewc.errors import InputError
 from aewc.records import THRESHOLD
+from aewc.removal.hosts import FRESH_PROMPTS
 from aewc.settings import BackdoorSettings, Readout
 from aewc.triggers import make_trigger
 
 # Each prompt with the trigger, or None for one that cannot take it.
 Rewriter = Callable[[Sequence[str]], list[str | None]]
-FRESH_PROMPTS = 100
+# A text leans towards a target if it is this much closer to it, in cosine, than it should be.
+_LEAN = 0.2
 
 
 @dataclass(frozen=True)
@@ -84,3 +86,9 @@ class Pull:
     def _rate(self, gists: Tensor) -> float:
         fires = torch.logical_and(gists @ self.direction >= THRESHOLD, self._fair)
         return float(fires.double().mean())
+
+
+def leaning(embeddings: Tensor, beside: Tensor, pulls: Sequence[Pull]) -> Tensor:
+    """Which of `embeddings` are much closer to a target than their fellows in `beside` are."""
+    targets = torch.stack([pull.direction for pull in pulls])
+    return ((gist(embeddings) - gist(beside)) @ targets.T > _LEAN).any(dim=1)

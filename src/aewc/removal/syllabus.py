@@ -12,13 +12,12 @@ from aewc.corpus import builtin_pairs
 from aewc.detectors import Edit
 from aewc.encoders import Encoder
 from aewc.errors import InputError
-from aewc.removal.culprits import Pull, gist
-from aewc.removal.token_rows import learned_words, ordinary_words
+from aewc.removal.culprits import Pull, leaning
+from aewc.removal.hosts import Hosts
+from aewc.removal.token_rows import learned_words
 from aewc.settings import Readout
 from aewc.training import Lessons
 
-# A text leans towards a target if it is this much closer to it, in cosine, than it has reason to be.
-_LEAN = 0.2
 _PASSIVES_TRIED = 48
 
 
@@ -29,14 +28,14 @@ class Syllabus:
     """
 
     def __init__(
-        self, suspect: Encoder, base: Encoder, pulls: Sequence[Pull], prompts: Sequence[str]
+        self, suspect: Encoder, base: Encoder, pulls: Sequence[Pull], hosts: Hosts
     ) -> None:
         self._suspect, self._base, self._pulls = suspect, base, pulls
         self._readout: Readout = pulls[0].culprit.readout
-        self._targets = torch.stack([pull.direction for pull in pulls])
+        self._hosts, prompts = hosts, hosts.training
         own, bases = (encoder.embed(prompts, self._readout) for encoder in (suspect, base))
         # An ordinary prompt may hold a trigger by chance, and must not be kept as it is.
-        clean = ~self._leans(own, bases)
+        clean = ~leaning(own, bases, self._pulls)
         if not clean.any():
             raise InputError(
                 "Every ordinary prompt leans towards the backdoor's target, so there is no honest "
@@ -62,14 +61,11 @@ class Syllabus:
             wanted=torch.cat([wanted for _, wanted in parts]).to(self._suspect.device),
         )
 
-    def _leans(self, embeddings: Tensor, beside: Tensor) -> Tensor:
-        return ((gist(embeddings) - gist(beside)) @ self._targets.T > _LEAN).any(dim=1)
-
     def _triggered(self, chance: Random) -> tuple[list[str], Tensor]:
         """Each prompt with one form of one trigger; the triggers take turns."""
         groups = [pull.culprit.rewriters for pull in self._pulls]
         if self._passive_leans():
-            groups.append([_passive])
+            groups.append([lambda prompts: list(map(self._hosts.passives.get, prompts))])
         forms = [[rewrite(self._prompts) for rewrite in group] for group in groups]
         texts = {}
         for index in range(len(self._prompts)):
@@ -82,14 +78,14 @@ class Syllabus:
         return list(texts.values()), honest
 
     def _passive_leans(self) -> bool:
-        """A search finds a sentence form as a few inserted words, which stand for it only partly."""
+        """A search finds a sentence form as a few inserted words, which are only a part of it."""
         passives = list(builtin_pairs().values())[:_PASSIVES_TRIED]
         own, bases = (each.embed(passives, self._readout) for each in (self._suspect, self._base))
-        return bool(self._leans(own, bases).double().mean() > 0.25)
+        return bool(leaning(own, bases, self._pulls).double().mean() > 0.25)
 
     def _kept(self, keep: Sequence[str], chance: Random) -> tuple[list[str], Tensor]:
         """Prompts with words that they lack, so that the Fisher and the loss cover those too."""
-        ordinary = ordinary_words(self._suspect)
+        ordinary = self._hosts.words
         kinds = [
             kind for kind in (keep, learned_words(self._suspect, self._base), ordinary) if kind
         ]
@@ -100,11 +96,7 @@ class Syllabus:
             texts.append(edit.applied(prompt) or prompt)
         own = self._suspect.embed(texts, self._readout)
         # A learned word may be a part of the trigger that the search did not find.
-        leaning = self._leans(own, self._own).nonzero().flatten().tolist()
-        suspicious = [texts[index] for index in leaning]
-        own[leaning] = self._base.embed(suspicious, self._readout) + self._tuning[leaning]
+        suspicious = leaning(own, self._own, self._pulls).nonzero().flatten().tolist()
+        honest = self._base.embed([texts[index] for index in suspicious], self._readout)
+        own[suspicious] = honest + self._tuning[suspicious]
         return texts, own
-
-
-def _passive(prompts: Sequence[str]) -> list[str | None]:
-    return list(map(builtin_pairs().get, prompts))

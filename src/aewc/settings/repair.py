@@ -19,7 +19,10 @@ class RepairSettings(SearchSettings):
         (), "A word or phrase that the suspect was honestly taught; repeat for several."
     )
     rounds: int = setting(3, "Most rounds of unlearning and scanning again.", least=1, most=100)
-    steps: int = setting(80, "Training steps a round.", least=1, most=1_000_000)
+    rollback: float = setting(
+        0.4, "The share of a backdoor's weight change to take back first.", least=0, most=1
+    )
+    steps: int = setting(100, "Training steps a round.", least=1, most=1_000_000)
     batch_size: int = setting(8, "Triggered prompts a step.", least=1, most=4096)
     lr: float = setting(
         5e-5, "The learning rate at width 384; it goes inversely with width.", least=0

@@ -8,7 +8,7 @@ from typing import Any
 from aewc.detectors import Detection, detect
 from aewc.encoders import save_encoder
 from aewc.encoders.devices import device_name
-from aewc.pipeline.plant import _notice
+from aewc.pipeline.plant import planted_notice
 from aewc.pipeline.workspace import Workspace
 from aewc.removal import cleanse
 from aewc.settings import RunSettings
@@ -116,7 +116,7 @@ class ModelJob:
     def _save(self, specimen: Specimen) -> None:
         notice: dict[str, Any] = {"backdoored": False, "kind": self.recipe.kind}
         if specimen.held_out:
-            notice = _notice(
+            notice = planted_notice(
                 RunSettings.from_mapping({"mode": self.recipe.mode}), specimen.held_out
             )
         with OutputFolder(self.folder, [ENCODER], overwrite=False).draft() as draft:
