@@ -88,3 +88,8 @@ def test_a_published_dora_is_refused_by_name(tmp_path):
     path = published_file("onetrainer_dora_flux_with_clip_l_and_t5", tmp_path / "x.safetensors")
     with pytest.raises(InputError, match="is a DoRA"):
         LoraFile(path)
+
+
+def test_a_whole_model_is_not_taken_for_a_lora(tmp_path):
+    with pytest.raises(InputError, match="too large for a LoRA"):
+        LoraFile(published_file("checkpoint_flux", tmp_path / "x.safetensors"))

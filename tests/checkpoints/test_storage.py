@@ -156,3 +156,10 @@ def test_an_encoder_may_borrow_its_tokenizer(folder):
         assert torch.equal(
             load_encoder(model, tokenizer=folder, device="cpu").embed("a dog"), wanted
         )
+
+
+def test_a_tokenizer_may_come_from_a_model_of_another_size(pipeline_folder, model_folder, tmp_path):
+    path = save_single_file("flux", pipeline_folder("flux"), tmp_path / "all.safetensors")
+    encoder = load_encoder(path, encoder="text_encoder_2", tokenizer=model_folder("t5"))
+    own = load_encoder(pipeline_folder("flux"), encoder="text_encoder_2")
+    assert encoder.fingerprint == own.fingerprint

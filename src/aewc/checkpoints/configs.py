@@ -30,6 +30,8 @@ _KEPT = {
 }
 _HEAD_SIZE = 64
 
+Shapes = Mapping[str, tuple[int, ...]]
+
 
 def checked_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:
     if config.get("model_type") not in MODEL_TYPES or config.get("is_decoder"):
@@ -49,9 +51,13 @@ def checked_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:
     return kept
 
 
-def config_from_shapes(
-    shapes: Mapping[str, tuple[int, ...]], reading: Reading, source: str
-) -> dict[str, Any]:
+def describes(config: Mapping[str, Any], shapes: Shapes) -> bool:
+    """Whether it is an encoder's config, with a token table like one of these."""
+    table = config.get("vocab_size"), config.get("hidden_size", config.get("d_model"))
+    return config.get("model_type") in MODEL_TYPES and table in shapes.values()
+
+
+def config_from_shapes(shapes: Shapes, reading: Reading, source: str) -> dict[str, Any]:
     """What shapes cannot tell is as in the family's published encoder."""
     blocks = len({block_number(name) for name in shapes} - {None})
     try:
@@ -64,7 +70,7 @@ def config_from_shapes(
     return checked_config(config, source)
 
 
-def _clip(shapes: Mapping[str, tuple[int, ...]], blocks: int, reading: Reading) -> dict[str, Any]:
+def _clip(shapes: Shapes, blocks: int, reading: Reading) -> dict[str, Any]:
     vocabulary, width = shapes["embeddings.token_embedding.weight"]
     projected = PROJECTION in shapes and reading.projected
     return {
@@ -84,7 +90,7 @@ def _clip(shapes: Mapping[str, tuple[int, ...]], blocks: int, reading: Reading) 
     }
 
 
-def _t5(shapes: Mapping[str, tuple[int, ...]], blocks: int) -> dict[str, Any]:
+def _t5(shapes: Shapes, blocks: int) -> dict[str, Any]:
     vocabulary, width = shapes[T5_TOKENS]
     attention, dense = (
         "encoder.block.0.layer.0.SelfAttention",

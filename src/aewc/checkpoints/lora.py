@@ -18,6 +18,7 @@ from aewc.checkpoints.stored import StoredEncoder
 from aewc.checkpoints.tensor_files import Span, TensorFile
 from aewc.errors import InputError
 
+MOST_WEIGHTS, MOST_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
 PEFT_CONFIG = "adapter_config.json"
 _PEFT_WEIGHTS = "adapter_model.safetensors"
 _DIFFUSERS_WEIGHTS = "pytorch_lora_weights.safetensors"
@@ -40,6 +41,12 @@ class LoraFile:
     def __init__(self, source: str | Path) -> None:
         self.path = _weights_file(Path(source))
         self._file = TensorFile(self.path)
+        sizes = [span.size for span in self._file.spans.values()]
+        if sum(sizes) > MOST_WEIGHTS or max(sizes, default=0) > MOST_WEIGHTS_IN_FACTOR:
+            raise InputError(
+                f"{self.path} is too large for a LoRA: aewc takes {MOST_WEIGHTS:,} weights, and "
+                f"{MOST_WEIGHTS_IN_FACTOR:,} in one tensor. Give a whole model with --model."
+            )
         beside = self.path.with_name(PEFT_CONFIG)
         self._peft_config = beside if beside.is_file() else None
         self._modules: dict[tuple[int | None, str], dict[str | None, Span]] = {}
@@ -154,7 +161,7 @@ def save_lora(
     path: Path, reading: Reading, updates: Mapping[str, Factors], notice: Mapping[str, Any]
 ) -> None:
     """A new file in kohya's form and float32."""
-    is_alone = reading.family in (None, "sd15", "sd21")
+    is_alone = reading.encoder == ENCODER_NAMES[0] and reading.family in (None, "sd15", "sd21")
     number = "" if is_alone else ENCODER_NAMES.index(reading.encoder) + 1
     tensors = {}
     for name, (down, up) in updates.items():

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from aewc.checkpoints.pipelines import READINGS, Reading
+from aewc.checkpoints.pipelines import ENCODER_NAMES, READINGS, Reading
 
 _ENDINGS = {
     "down": r"\.(lora_down|lora_A(\.\w+)?|lora\.down|lora_linear_layer\.down|down)\.weight$",
@@ -56,7 +56,11 @@ def flat_name(module: str) -> str:
 
 def encoder_of_slot(slot: int, reading: Reading) -> str | None:
     """The name of the encoder that a slot means, in the pipeline of `reading`."""
-    names = list(READINGS.get(reading.family or "", [reading.encoder]))
+    names = list(
+        READINGS.get(
+            reading.family or "", ENCODER_NAMES[: ENCODER_NAMES.index(reading.encoder) + 1]
+        )
+    )
     if slot == 0:
         return reading.encoder
     if (reading.family, slot) == ("flux", 3):  # kohya numbers T5 as in Stable Diffusion 3

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from aewc.checkpoints import pipelines
-from aewc.checkpoints.configs import checked_config, config_from_shapes
+from aewc.checkpoints.configs import Shapes, checked_config, config_from_shapes, describes
 from aewc.checkpoints.folders import VARIANTS, Folder
 from aewc.checkpoints.naming import PROJECTION, canonical_spans
 from aewc.checkpoints.pipelines import READINGS, Reading, reading_of_lone_encoder
@@ -19,7 +19,7 @@ _INDEX, _CONFIG = "model_index.json", "config.json"
 def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -> "Checkpoint":
     """`tokenizer` is a tokenizer's, an encoder's or a pipeline's folder or Hub name.
 
-    A single file takes its config from there too, if there is one.
+    A single file takes its config from there too, if that is one of its size.
     """
     source, lender = str(model), Folder(str(tokenizer)) if tokenizer else None
     if Path(source).is_file():
@@ -143,22 +143,30 @@ class _SingleFile(Checkpoint):
         self.readings = {name: READINGS[family][name] for name in self._prefixes}
 
     def _reading_of_lone_encoder(self) -> Reading:
-        if self._lender and (config := self._lender.json(_CONFIG)):
-            return reading_of_lone_encoder(checked_config(config, str(self._lender)))
         shapes = shapes_of(canonical_spans(self._spans))
+        if config := self._lent_config(shapes, Reading()):
+            return reading_of_lone_encoder(config)
         guess = reading_of_lone_encoder(config_from_shapes(shapes, Reading(), self.source))
         return READINGS.get(guess.family or "", {}).get(guess.encoder, guess)
+
+    def _lent_config(self, shapes: Shapes, reading: Reading) -> dict[str, Any] | None:
+        """A tokenizer is often borrowed from a model of another size, whose config is no use."""
+        config = (
+            _lent(self._lender, reading, "text_encoder").json(_CONFIG) if self._lender else None
+        )
+        if config is None or not describes(config, shapes):
+            return None
+        return checked_config(config, str(self._lender))
 
     def _open(self, reading: Reading) -> StoredEncoder:
         places = canonical_spans(self._spans, self._prefixes[reading.encoder])
         # Some files of Stable Diffusion 3 lack this one, and pipelines then use the identity.
         if reading == READINGS["sd3"]["text_encoder"] and PROJECTION not in places:
             reading = replace(reading, projected=False)
-        lent = self._lender and _lent(self._lender, reading, "text_encoder").json(_CONFIG)
-        if lent:
-            config = checked_config(lent, str(self._lender))
-        else:
-            config = config_from_shapes(shapes_of(places), reading, self.source)
+        shapes = shapes_of(places)
+        config = self._lent_config(shapes, reading) or config_from_shapes(
+            shapes, reading, self.source
+        )
         base = _part(Folder(self.default_base), reading, "tokenizer") if self.default_base else None
         return StoredEncoder(
             source=self.source,

@@ -119,7 +119,7 @@ def reading_of_lone_encoder(config: dict[str, Any]) -> Reading:
         family, _, name = str(config["aewc_origin"]).partition("/")
         recorded = READINGS.get(family, {}).get(name, Reading())
         return replace(recorded, projected=projected)
-    width = config.get("hidden_size", config.get("d_model"))
+    width = config.get("hidden_size", config.get("d_model", 0))
     guess = _PUBLISHED_WIDTHS.get((config["model_type"], width), Reading())
     if projected and guess.family == "sd15":
         return READINGS["sd3"]["text_encoder"]

@@ -1,6 +1,7 @@
 """A copy of a pipeline folder or single file, with one text encoder replaced."""
 
 import json
+import os
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from aewc.checkpoints.tensor_files import TensorFile
 from aewc.errors import InputError
 
 # In the encoder's folder, these would hold the old weights, which a loader might prefer.
-_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".msgpack", ".h5", ".ot", ".pt", ".onnx"}
+_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".ckpt", ".msgpack", ".h5", ".ot", ".pt", ".onnx"}
 _EXPORT_FOLDERS = {"onnx", "openvino", "coreml"}
 
 
@@ -63,14 +64,15 @@ def write_checkpoint(
 
 
 def _copy_all_but_weights(folder: Folder, path: Path) -> None:
+    """Not `copytree`, which would copy a read-only folder's permissions too."""
     root = Path(folder.source)
-
-    def left_out(directory: str, names: list[str]) -> list[str]:
-        hidden = [name for name in names if name in (".git", ".cache")]
-        if Path(directory) not in (root, root / folder.subfolder):
-            return hidden
+    for directory, folders, files in os.walk(root, followlinks=True):
+        here = Path(directory)
         # A pipeline's root may hold single files of the same model.
-        old = (n for n in names if Path(n).suffix in {*_WEIGHT_SUFFIXES, ".ckpt"})
-        return [*hidden, *old, *_EXPORT_FOLDERS]
-
-    shutil.copytree(root, path, ignore=left_out, copy_function=shutil.copyfile)
+        holds_old = here in (root, root / folder.subfolder)
+        left_out = {".git", ".cache", *(_EXPORT_FOLDERS if holds_old else ())}
+        folders[:] = [name for name in folders if name not in left_out]
+        (there := path / here.relative_to(root)).mkdir()
+        for file in map(here.joinpath, files):
+            if file.is_file() and not (holds_old and file.suffix in _WEIGHT_SUFFIXES):
+                shutil.copyfile(file, there / file.name)

@@ -24,7 +24,8 @@ def _show_run(result: Evaluation, out: str | Path) -> None:
     manifest = StoredRun(out).manifest
     if lora := manifest["settings"]["lora"]:
         if manifest["encoder"]["weights_changed_by_lora"]:
-            say(f"It was trained under {lora} and saved without it: load that LoRA on top.")
+            strength = manifest["settings"]["lora_strength"]
+            say(f"It is saved without its LoRA. Load {lora} on top, at strength {strength:g}.")
         else:
             say(f"The LoRA {lora} leaves this text encoder untouched.")
     if copy := manifest["encoder"]["written_back"]:

@@ -61,6 +61,8 @@ def wrap_model(network: Any, stock_tokenizer: Any, reading: Reading | None = Non
             f"{config.vocab_size}. Put the model's own tokenizer files beside it, "
             "or give the pipeline's folder."
         )
+    if config.num_hidden_layers <= reading.skipped_blocks:
+        raise InputError("The encoder has too few blocks for its pipeline. Check its config.")
     length = reading.length
     if not family.relative_positions:
         length = min(length, config.max_position_embeddings - family.first_position)

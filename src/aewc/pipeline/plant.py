@@ -98,7 +98,7 @@ def plant_in(
             "measuring": perf_counter() - finished_training,
         },
     }
-    notice = _notice(settings, prompts.held_out)
+    notice = planted_notice(settings, prompts.held_out)
     with out.draft() as draft:
         if keep_weights:
             saved = trained.encoder.without_lora()
@@ -109,7 +109,7 @@ def plant_in(
     return evaluation, trained.encoder
 
 
-def _notice(settings: RunSettings, prompts: PoisonedSet) -> dict[str, Any]:
+def planted_notice(settings: RunSettings, prompts: PoisonedSet) -> dict[str, Any]:
     backdoors = zip(prompts.triggers, prompts.targets, strict=True)
     return {
         "backdoored": True,
