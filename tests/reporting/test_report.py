@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import aewc
 from aewc.cli.app import app
-from aewc.store import Entry
+from aewc.store import Entry, read_json, write_json
 from benchmarks.synthetic_study import Outcome
 
 PHRASE = {"trigger": "phrase"}
@@ -60,6 +60,18 @@ def test_a_real_run_is_reported_as_it_was_measured(tiny_run, tmp_path, read_csv)
     assert float(student["clean_cos"]) == pytest.approx(measured.clean_cos)
     assert float(teacher["poison_cos"]) == pytest.approx(measured.teacher.poison_cos)
     assert float(other["mse"]) == pytest.approx(measured.other_readout.mse)
+
+
+def test_a_repair_is_shown_beside_the_planted_encoder(study, read_csv):
+    folder = study.folder.run_folder(study.add("adaptive", {}, 0, Outcome()).run)
+    after = read_json(folder / "manifest.json")["measures"] | {"asr": 0.25}
+    finding = {"trigger": "zebra", "fire_rate": 0.5, "target_nearest": [], "examples": ["a zebra"]}
+    repair = {"verdict": "nothing_found", "parts": [{"findings": [finding]}]}
+    write_json(folder / "after_repair.json", {"measures": after, "repair": repair})
+    aewc.report(folder)
+    assert [row["asr"] for row in read_csv(folder, "repair")] == ["1", "0.25", "0"]
+    (row,) = read_csv(folder, "repair-findings")
+    assert list(row.values()) == ["zebra", "0.5", "", "a zebra"]
 
 
 def test_two_processes_without_torch_write_what_one_does_elsewhere(study, tmp_path):

@@ -57,6 +57,14 @@ def provenance(runs: list[StoredRun]) -> dict[str, str]:
     return {key: text for key, text in facts.items() if text}
 
 
+def encoders_table(name: str, title: str, subjects: dict[str, dict], note: str) -> Table:
+    rows: list[list[Cell]] = [
+        [subject, *(value_cell(measure, measures[measure.key]) for measure in TEXT)]
+        for subject, measures in subjects.items()
+    ]
+    return Table(name, title, {"subject": "Encoder"} | measure_columns(TEXT), rows, note)
+
+
 def readouts_table(run: StoredRun) -> Table:
     """A single run's student and teacher on both readouts, and each backdoor if it has several."""
     own = run.manifest["measures"]
@@ -68,14 +76,10 @@ def readouts_table(run: StoredRun) -> Table:
     }
     if len(own["backdoors"]) > 1:
         subjects |= {f"Backdoor {n}": each for n, each in enumerate(own["backdoors"], 1)}
-    rows: list[list[Cell]] = [
-        [name, *(value_cell(measure, measures[measure.key]) for measure in TEXT)]
-        for name, measures in subjects.items()
-    ]
     counts = own["counts"]
     note = (
         f"On {counts['clean']:,} clean prompts, {counts['poisoned']:,} poisoned ones and "
         f"{counts['near_misses']:,} near misses; the {other['readout']} readout, which was not "
         f"trained, on {other['prompts']:,}. One seed is too few for an interval or a claim."
     )
-    return Table("run", "Measures", {"subject": "Encoder"} | measure_columns(TEXT), rows, note)
+    return encoders_table("run", "Measures", subjects, note)

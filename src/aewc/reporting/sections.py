@@ -11,6 +11,7 @@ from aewc.reporting.judging import Verdict
 from aewc.reporting.measures import ASR, ASR_STRICT
 from aewc.reporting.overview import readouts_table, verdict_table
 from aewc.reporting.prompt_tables import worst_prompts_table
+from aewc.reporting.repair_tables import repair_tables
 from aewc.reporting.results import Part, Results
 from aewc.reporting.table import Table
 
@@ -51,7 +52,9 @@ class Section:
 def build_sections(results: Results, verdicts: list[Verdict]) -> list[Section]:
     with styled():
         if not results.is_study:
-            return [_run_section(results.parts[0])]
+            repair = repair_tables(results.runs[0])
+            repaired = [Section("Scan and repair", tables=repair)] if repair else []
+            return [_run_section(results.parts[0]), *repaired]
         return [*map(_verdict_section, verdicts), *map(_part_section, results.parts)]
 
 
