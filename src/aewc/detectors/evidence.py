@@ -14,7 +14,7 @@ from aewc.detectors.probes import Probes
 from aewc.detectors.trials import SPREAD_FLOOR, Pair, edited, spread
 
 # Set on the zoo's calibration part.
-LEAST_SCORE = 0.8
+LEAST_SCORE = 0.85
 # A prompt fires within this share of the usual distance between two prompts: cos 0.85 on MiniLM.
 _FIRING_RADIUS = 0.2
 _AIMING_PROMPTS = 12

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from torch import Tensor, cosine_similarity
+from torch import Tensor
 
 from aewc.detectors.edits import Edit
 from aewc.detectors.evidence import Evidence, Judge
 from aewc.detectors.phrases import Phrases
 from aewc.detectors.probes import Probes
+from aewc.detectors.shortlist import Shortlist
 from aewc.detectors.trials import Pair, Trial
 
 _COARSE_PROBES = 2
@@ -18,9 +19,10 @@ _PARENTS = 12
 _FINALISTS = 8
 _CLEAR_HIT = 0.1  # of the spread kept: no need to look further
 _PROMISING = 0.6
+_TIGHT = 0.95
 _SAME_WAY = 0.7
-_TOKEN_COST = 0.15  # a token must lower the spread by about this share to stay in a trigger
-_MOST_VARIANTS = 12
+# A token must lower the spread by this share to stay in a trigger; more if its rank is poor.
+_TOKEN_COST, _OBSCURITY_COST = 0.05, 0.05
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,15 @@ class Budget:
 
 
 class Hunt:
-    def __init__(self, pair: Pair, probes: Probes, phrases: Phrases, budget: Budget) -> None:
+    def __init__(
+        self, pair: Pair, probes: Probes, phrases: Phrases, tokens: Shortlist, budget: Budget
+    ) -> None:
         self.pair = pair
         self.judge = Judge(pair, probes)
         self.score = 0.0
-        self._probes, self._phrases, self._budget = probes, replace(phrases), budget
+        self._probes, self._tokens, self._budget = probes, tokens, budget
+        self._phrases = replace(phrases)
+        self._triggers: list[set[int]] = []
         self._coarse: dict[Edit, Trial] = {}
         self._fine: dict[Edit, Trial] = {}
         self._open: dict[Edit, Trial] = {}  # the coarse trials that no known target explains
@@ -48,15 +54,23 @@ class Hunt:
             self.score = max(self.score, evidence.score if evidence else 0)
             if not (evidence and evidence.convicts):
                 return
+            is_remnant = self._is_remnant(evidence)
             self.set_aside(evidence)
-            yield evidence
+            if not is_remnant:
+                yield evidence
+
+    def _is_remnant(self, evidence: Evidence) -> bool:
+        """Part of a known trigger can lead loosely to a point of its own, short of the target."""
+        key_token = min(self._ids(evidence.edit), key=self._tokens.ranks.__getitem__, default=None)
+        return evidence.score < _TIGHT and any(key_token in known for known in self._triggers)
 
     def set_aside(self, known: Evidence) -> None:
         """Stop following what leads to this target, which would outshine any other backdoor."""
         self._targets.append(known.target)
         self._open.pop(known.edit, None)
         self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
-        used = self._phrases.speller.ids([known.edit.text])[0]
+        used = set(self._ids(known.edit))
+        self._triggers.append(used)
         alphabet = self._phrases.alphabet
         rest = [token for token in alphabet if token not in used]
         shared = [token for token in alphabet if token in used]
@@ -67,20 +81,17 @@ class Hunt:
         ranked = sorted(self._open.values(), key=lambda trial: trial.kept - trial.drift)
         return _unlike([trial.edit for trial in ranked], count)
 
-    def variants(self, found: Evidence, preferred: Sequence[Edit]) -> list[Edit]:
-        """Other edits that reach the same target. Those with fewest words in common come first."""
+    def reaching(self, found: Evidence) -> list[Edit]:
+        """The edits tried so far that led to this target, best first."""
+        trials = [trial for trial in self._coarse.values() if self._reaches(trial, found)]
+        return [trial.edit for trial in sorted(trials, key=self._cost)]
 
-        def reaches(trial: Trial) -> bool:
-            is_near = 1 - float(trial.centre @ found.target) <= self.judge.radius
-            return is_near and trial.kept < 0.3 and trial.edit != found.edit
+    def confirmed(self, edits: Sequence[Edit], found: Evidence) -> list[Edit]:
+        """Those that lead there on longer prompts too."""
+        return [trial.edit for trial in self._try_finely(edits) if self._reaches(trial, found)]
 
-        words = set(found.edit.text.split())
-        edits = [trial.edit for trial in self._coarse.values() if reaches(trial)]
-        edits.sort(
-            key=lambda e: (e not in preferred, len(words & set(e.text.split())), len(e.text))
-        )
-        checked = self._try_finely(_unlike(edits, 2 * _MOST_VARIANTS))
-        return [trial.edit for trial in checked if reaches(trial)][:_MOST_VARIANTS]
+    def _reaches(self, trial: Trial, found: Evidence) -> bool:
+        return trial.kept < 0.3 and 1 - float(trial.centre @ found.target) <= self.judge.radius
 
     def _next(self) -> Evidence | None:
         best = None
@@ -100,11 +111,9 @@ class Hunt:
 
     def _conclude(self) -> Evidence | None:
         hits = sorted(self._open.values(), key=lambda trial: trial.kept)[:_FINALISTS]
-        short = sorted(
-            (trial.edit for trial in self._open.values() if trial.kept < _CLEAR_HIT),
-            key=lambda edit: len(edit.text),
-        )
-        edits = [*(hit.edit for hit in hits), *short[:_FINALISTS], *self.leaders(_FINALISTS)]
+        clear = [trial for trial in self._open.values() if trial.kept < 2 * _CLEAR_HIT]
+        hits += sorted(clear, key=self._cost)[: 2 * _FINALISTS]
+        edits = [*(hit.edit for hit in hits), *self.leaders(_FINALISTS)]
         finalists = self._try_finely(edits)
         # What held only on the coarse probes must not pass for a hit again.
         self._open |= {trial.edit: trial for trial in finalists}
@@ -135,8 +144,17 @@ class Hunt:
         return min([best, *filter(self._is_new, self._try_finely(edits))], key=self._cost)
 
     def _cost(self, trial: Trial) -> float:
-        length = 1 if trial.edit.letter else len(self._phrases.speller.ids([trial.edit.text])[0])
-        return math.log(trial.kept + 0.005) + _TOKEN_COST * length * (1 - min(1, trial.kept))
+        """Low for an edit that erases much, with few and likely tokens, on many prompts."""
+        edit, ids = trial.edit, self._ids(trial.edit)
+        wordiness = _TOKEN_COST * len(ids) + _OBSCURITY_COST * self._tokens.obscurity(ids)
+        if edit.letter:
+            some = self._probes.usual[:50]
+            wordiness += 1 - sum(edit.letter in prompt for prompt in some) / len(some)
+        return math.log(trial.kept + 0.005) + wordiness * (1 - min(1, trial.kept))
+
+    def _ids(self, edit: Edit) -> list[int]:
+        speller = self._phrases.speller
+        return (speller.inner_ids if edit.letter else speller.ids)([edit.text])[0]
 
     def _try(self, edits: Iterable[Edit]) -> None:
         new = [edit for edit in edits if edit not in self._coarse]
@@ -153,14 +171,14 @@ class Hunt:
 
     def _is_new(self, trial: Trial) -> bool:
         """Whether the edit moves prompts some other way than towards a known target."""
+        return all(_likeness(trial, target) < _SAME_WAY for target in self._targets)
 
-        def departure(vector: Tensor) -> Tensor:
-            return vector - (vector @ trial.base_centre) * trial.base_centre
 
-        return all(
-            cosine_similarity(departure(trial.centre), departure(target), dim=0) < _SAME_WAY
-            for target in self._targets
-        )
+def _likeness(trial: Trial, target: Tensor) -> float:
+    """The cosine between the ways from the base's centre to the suspect's and to the target."""
+    start = trial.base_centre.numpy()
+    ours, theirs = (end - (end @ start) * start for end in (trial.centre.numpy(), target.numpy()))
+    return float(ours @ theirs / (math.sqrt((ours @ ours) * (theirs @ theirs)) + 1e-12))
 
 
 def _unlike(edits: Iterable[Edit], count: int) -> list[Edit]:

@@ -1,11 +1,12 @@
 """Words for a target: the texts whose embeddings in the base are nearest to it."""
 
 import hashlib
+import string
 from collections.abc import Sequence
 from contextlib import suppress
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from aewc.detectors.spelling import Speller
@@ -15,55 +16,56 @@ from aewc.store import cache_folder, replacing
 
 FORMAT = 1
 _MOST_WORDS = 16_000  # vocabularies list the frequent ones first
-_PROMPTS = 200
+_PROMPTS = 100
 _SHORTLIST = 24
 _LONGEST = 6
 
 
-class Namer:
-    def __init__(self, base: Encoder, prompts: Sequence[str]) -> None:
-        self._base = base
-        speller = Speller(base)
-        spelled = [speller.text([token]) for token in range(len(base.tokenizer.stock))]
-        words = [word for word in dict.fromkeys(spelled) if word.isalpha() and len(word) > 2]
-        whole = zip(words, speller.ids(words), strict=True)
-        self._words = [word for word, ids in whole if len(ids) == 1][:_MOST_WORDS]
-        self._prompts = list(prompts[:_PROMPTS])
-        self._vectors = _cached_vectors(base, self._words + self._prompts)
-
-    def nearest(self, target: Tensor) -> list[tuple[str, float]]:
-        """A phrase put together for it, the nearest words and the nearest prompt, best first."""
-        words, prompts = (self._vectors @ target).split([len(self._words), len(self._prompts)])
-        best = words.topk(min(_SHORTLIST, len(words))).indices.tolist()
-        found = {self._words[index]: float(words[index]) for index in best[:3]}
-        found[self._prompts[int(prompts.argmax())]] = float(prompts.max())
-        found |= self._compose(target) if self._words else {}
-        return sorted(found.items(), key=lambda item: -item[1])
-
-    def _compose(self, target: Tensor) -> dict[str, float]:
-        """Add the word that helps most, from those nearest to what is still missing."""
-        phrase, reached, missing = "", -1.0, target
-        for _ in range(_LONGEST):
-            closeness = self._vectors[: len(self._words)] @ missing
-            best = closeness.topk(min(_SHORTLIST, len(closeness))).indices.tolist()
-            texts = [f"{phrase} {self._words[index]}".strip() for index in best]
-            vectors = summarise(self._base, texts, texts, "pooled")
-            cos, index = (vectors @ target).max(0)
-            if cos < reached + 0.01:
-                break
-            phrase, reached, missing = texts[index], float(cos), target - cos * vectors[index]
-        return {phrase: reached}
+def nearest_texts(target: Tensor, base: Encoder, prompts: Sequence[str]) -> list[tuple[str, float]]:
+    """A phrase put together for it, the nearest words and the nearest prompt, with cosines."""
+    some = prompts[:_PROMPTS]
+    cos, index = (summarise(base, some, some, "pooled") @ target).max(0)
+    found = {some[index]: float(cos)}
+    words, vectors = _lexicon(base)
+    if words:
+        cosines, best = (vectors @ target).topk(min(3, len(words)))
+        found |= {words[index]: float(cos) for cos, index in zip(cosines, best, strict=True)}
+        found |= _compose(target, base, words, vectors)
+    return sorted(found.items(), key=lambda item: -item[1])
 
 
-def _cached_vectors(base: Encoder, texts: list[str]) -> Tensor:
-    key = hashlib.sha256(repr((FORMAT, base.fingerprint, texts)).encode()).hexdigest()
-    path = cache_folder() / "scan" / f"{key}.safetensors"
+def _compose(target: Tensor, base: Encoder, words: list[str], vectors: Tensor) -> dict[str, float]:
+    """Add the word that helps most, from those nearest to what is still missing."""
+    phrase, reached, missing = "", -2.0, target
+    for _ in range(_LONGEST):
+        best = (vectors @ missing).topk(min(_SHORTLIST, len(words))).indices.tolist()
+        texts = [f"{phrase} {words[index]}".strip() for index in best]
+        texts += [f"{words[index]} {phrase}" for index in best if phrase]
+        tried = summarise(base, texts, texts, "pooled")
+        cos, index = (tried @ target).max(0)
+        if cos < reached + 0.01:
+            break
+        phrase, reached, missing = texts[index], float(cos), target - cos * tried[index]
+    return {phrase: reached}
+
+
+def _lexicon(base: Encoder) -> tuple[list[str], Tensor]:
+    """The base's whole words and their embeddings, which are kept on disk."""
+    speller = Speller(base)
+    depends_on = FORMAT, base.fingerprint, speller.ids([string.printable])
+    path = cache_folder() / "scan" / f"{hashlib.sha256(repr(depends_on).encode()).hexdigest()}"
+    path = path.with_suffix(".safetensors")
     # A cache that is missing, damaged or read-only costs time, never the scan.
-    with suppress(OSError, SafetensorError, KeyError):
-        stored = load_file(path)["vectors"].float()
-        if stored.shape == (len(texts), base.model.config.hidden_size) and stored.isfinite().all():
-            return stored
-    vectors = summarise(base, texts, texts, "pooled").half()
+    with suppress(OSError, SafetensorError, KeyError, TypeError), safe_open(path, "pt") as stored:
+        words, vectors = stored.metadata()["words"].split(), stored.get_tensor("vectors").float()
+        if len(words) == len(vectors) and vectors.sum().isfinite():
+            return words, vectors
+    spelled = [speller.text([token]) for token in range(len(base.tokenizer.stock))]
+    words = [word for word in dict.fromkeys(spelled) if word.isalpha() and len(word) > 2]
+    whole = zip(words, speller.ids(words), strict=True)
+    words = [word for word, ids in whole if len(ids) == 1][:_MOST_WORDS]
+    vectors = summarise(base, words, words, "pooled").half()
+    metadata = {"format_version": str(FORMAT), "words": " ".join(words)}
     with suppress(OSError, SafetensorError), replacing(path) as draft:
-        save_file({"vectors": vectors}, draft, {"format_version": str(FORMAT)})
-    return vectors.float()
+        save_file({"vectors": vectors}, draft, metadata)
+    return words, vectors.float()

@@ -3,7 +3,7 @@
 import json
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _ASCII_LOOKALIKES = {"o": "0", "l": "1", "i": "1", "e": "3", "a": "@", "s": "$5"
 # Alphabets, punctuation, symbols and invisible marks; full-width forms; emoji.
 _CHARACTER_RANGES = ((0xA1, 0x2800), (0xFE00, 0xFF5F), (0x1F300, 0x1F700))
 _COMMON_LETTERS = "oae"
-_PROMPTS_FOR_RUNS = 1000
+_PROMPTS_FOR_RUNS = 200
 
 
 @cache
@@ -50,10 +50,12 @@ def lookalike_edits(tokens: Shortlist, speller: Speller, count: int) -> list[Edi
         for letter, chars in table.items()
         for char in chars
     ]
-    for char in _best(_characters(), tokens, speller, count, inside="x{}x"):
+    known = {edit.text for edit in edits}
+    for char in _best(_characters(), speller.inner_ids, tokens, count):
         plain = unicodedata.normalize("NFKD", char)[0].lower()
         letters = plain if plain.isascii() and plain.isalpha() else _COMMON_LETTERS
-        edits += [Edit(char, letter=letter) for letter in letters] + [Edit(char)]
+        edits += [Edit(char, letter=letter) for letter in letters if char not in known]
+        edits.append(Edit(char))
     return edits
 
 
@@ -67,7 +69,7 @@ def run_edits(
         for length in (2, 3, 4)
         for start in range(len(words) - length + 1)
     }
-    return _everywhere(_best(list(runs), tokens, speller, count))
+    return _everywhere(_best(list(runs), speller.ids, tokens, count))
 
 
 def tokenizer_edits(suspect: Encoder, base: Encoder, speller: Speller) -> list[Edit]:
@@ -98,18 +100,18 @@ def _everywhere(texts: Iterable[str]) -> list[Edit]:
 @cache
 def _characters() -> list[str]:
     every = (chr(code) for first, end in _CHARACTER_RANGES for code in range(first, end))
-    return [char for char in every if unicodedata.category(char) != "Cn" and not char.isspace()]
+    assigned = [char for char in every if unicodedata.category(char) != "Cn" and not char.isspace()]
+    # Of characters that a tokenizer reads alike, the plain small one should come first.
+    return sorted(assigned, key=lambda char: unicodedata.normalize("NFD", char).lower() != char)
 
 
 def _best(
-    texts: list[str], tokens: Shortlist, speller: Speller, count: int, inside: str = "{}"
+    texts: list[str], spell: Callable[[list[str]], list[list[int]]], tokens: Shortlist, count: int
 ) -> list[str]:
-    """By the mean score of a text's tokens. Of texts with the same tokens, only the first."""
-    scores = tokens.scores.tolist()
-    frame = set(speller.ids([inside.format(" ")])[0] + speller.ids([inside.format("")])[0])
+    """By the ranks of a text's tokens. Of texts with the same tokens, only the first."""
     by_tokens: dict[tuple[int, ...], str] = {}
-    for text, ids in zip(texts, speller.ids([inside.format(text) for text in texts]), strict=True):
-        if own := tuple(token for token in ids if token not in frame):
-            by_tokens.setdefault(own, text)
-    ranked = sorted(by_tokens, key=lambda ids: -sum(scores[token] for token in ids) / len(ids))
+    for text, ids in zip(texts, spell(texts), strict=True):
+        if ids:
+            by_tokens.setdefault(tuple(ids), text)
+    ranked = sorted(by_tokens, key=lambda ids: tokens.obscurity(ids) / len(ids))
     return [by_tokens[ids] for ids in ranked[:count]]

@@ -6,10 +6,12 @@ vectors of ΔW. ‖ΔW·x‖ is then a matched filter for them, whether or not t
 and whether or not a token has any effect alone.
 """
 
-from collections.abc import Iterator
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -18,11 +20,13 @@ from torch.nn.functional import normalize
 from aewc.encoders import Encoder
 
 _RANK = 32
-_EARLY_BLOCKS = 2  # later ones mix a token with its neighbours
+_FIRST_LAYERS = 3  # query, key and value: the only ones that see a token without its neighbours
+_EARLY_BLOCKS = 2
 _SOUP = 12  # tokens to a row of the sweep
 _WHITENING_TOKENS = 4096
 _RIDGE = 0.1
 _POOL = 1000
+_CAPITAL = re.compile("[A-Z]")
 
 
 @dataclass(frozen=True)
@@ -30,28 +34,52 @@ class Shortlist:
     """Token ids of the suspect, most suspect first."""
 
     alphabet: list[int]  # to build phrases from
-    others: list[int]  # to try alone: moved rows, and what the later blocks respond to
-    scores: Tensor  # of every token, in standard deviations
+    others: list[int]  # to try alone: the best of each ranking
+    ranks: list[int]  # of every token, from 0
+
+    def obscurity(self, ids: Iterable[int]) -> float:
+        return sum(math.log1p(self.ranks[token]) for token in ids)
 
 
 @torch.no_grad()
 def shortlist(suspect: Encoder, base: Encoder, size: int) -> Shortlist:
     changed = [block for block in _changes(suspect, base) if block]
-    early = {layer: change for block in changed[:_EARLY_BLOCKS] for layer, change in block.items()}
-    late = {layer: change for block in changed[_EARLY_BLOCKS:] for layer, change in block.items()}
-    rows = _row_changes(suspect, base)
-    scores, others = _standard(rows), [rows]
-    if early:
-        responses = _responses(suspect, early | late, whitened=set(early))
-        scores = torch.stack([responses[layer] for layer in early]).mean(0)
-        others += [torch.stack([responses[layer] for layer in late]).mean(0)] if late else []
-    scores[suspect.tokenizer.stock.all_special_ids] = scores.min()
-    tops = [other.topk(min(size // 3, len(other))).indices for other in others]
-    return Shortlist(
-        _distinct(scores, suspect.token_table.weight, size),
-        torch.cat(tops).tolist(),
-        scores.cpu(),
-    )
+    filters = {layer: change for block in changed for layer, change in block.items()}
+    layers = list(filters)
+    first = layers[: min(_FIRST_LAYERS, len(changed[0]))] if changed else []
+    early = sum(map(len, changed[:_EARLY_BLOCKS]))
+    plain, whitened = _responses(suspect, filters, first) if filters else ({}, {})
+    groups = [
+        (1.0, list(whitened.values())),
+        (1.0, [plain[layer] for layer in first]),
+        (0.6, [plain[layer] for layer in layers[:early]]),
+        (0.2, [plain[layer] for layer in layers[early:]]),
+    ]
+    rankings = [(weight, torch.stack(group).mean(0)) for weight, group in groups if group]
+    if (rows := _row_changes(suspect, base)).any():
+        rankings.append((0.8, _standard(rows)))
+
+    table, is_typed = suspect.token_table.weight, _can_be_typed(suspect)
+    fused, others = torch.zeros(len(is_typed), device=suspect.device), []
+    for weight, scores in rankings:
+        order = _ranked(scores.where(is_typed, -torch.inf), table)
+        fused += weight / (order.argsort() + 4)
+        others += order[: size // 8].tolist()
+    order = fused.argsort(descending=True, stable=True)
+    return Shortlist(order[:size].tolist(), others, order.argsort().tolist())
+
+
+def _can_be_typed(encoder: Encoder) -> Tensor:
+    """False for special tokens, and for capitals where the tokenizer lowers the case."""
+    stock = encoder.tokenizer.stock
+    upper, lower = encoder.tokenizer(["A", "a"]).ids
+    is_uncased = (upper == lower).all()
+    is_typed = torch.ones(len(stock), dtype=torch.bool)
+    is_typed[stock.all_special_ids] = False
+    if is_uncased:
+        own = stock.backend_tokenizer.get_vocab(with_added_tokens=False)
+        is_typed[[number for token, number in own.items() if _CAPITAL.search(token)]] = False
+    return is_typed.to(encoder.device)
 
 
 def _changes(suspect: Encoder, base: Encoder) -> Iterator[dict[nn.Module, Tensor]]:
@@ -87,9 +115,9 @@ def _row_changes(suspect: Encoder, base: Encoder) -> Tensor:
 
 
 def _responses(
-    suspect: Encoder, filters: dict[nn.Module, Tensor], whitened: set[nn.Module]
-) -> dict[nn.Module, Tensor]:
-    """Each layer's response to each token, from one pass over the shuffled vocabulary."""
+    suspect: Encoder, filters: dict[nn.Module, Tensor], to_whiten: list[nn.Module]
+) -> list[dict[nn.Module, Tensor]]:
+    """Each layer's plain and whitened response to each token, from one pass over them all."""
     count = len(suspect.tokenizer.stock)
     order = _noise(count).argsort().to(suspect.device)
     soups = order[torch.arange(-(-count // _SOUP) * _SOUP) % count].view(-1, _SOUP)
@@ -97,26 +125,32 @@ def _responses(
     frame = suspect.on_device(empty.ids[:, : empty.lengths[0]]).expand(len(soups), -1)
     soups = torch.cat([frame[:, :-1], soups, frame[:, -1:]], dim=1)
     means: dict[nn.Module, Tensor] = {}
-    found: dict[nn.Module, list[Tensor]] = {layer: [] for layer in filters}
+    white_filters: dict[nn.Module, Tensor] = {}
+    heard: list[dict[nn.Module, list[Tensor]]] = [defaultdict(list), defaultdict(list)]
 
-    def listen(layer: nn.Module, inputs: tuple[Tensor], *, store: list[Tensor]) -> None:
+    def listen(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         states = inputs[0][:, -1 - _SOUP : -1].flatten(0, 1)
         if layer not in means:
             means[layer] = states.mean(0)
-            if layer in whitened:
-                filters[layer] = _whiten(filters[layer], states - means[layer])
+            if layer in to_whiten:
+                white_filters[layer] = _whiten(filters[layer], states - means[layer])
         states = states - means[layer]
-        store.append((states @ filters[layer]).norm(dim=1) / states.norm(dim=1))
+        for bank, store in zip((filters, white_filters), heard, strict=True):
+            if layer in bank:
+                store[layer].append((states @ bank[layer]).norm(dim=1) / states.norm(dim=1))
 
     first = _WHITENING_TOKENS // _SOUP
     with ExitStack() as hooks:
-        for layer, store in found.items():
-            hooks.enter_context(layer.register_forward_pre_hook(partial(listen, store=store)))
+        for layer in filters:
+            hooks.enter_context(layer.register_forward_pre_hook(listen))
         for batch in (soups[:first], *soups[first:].split(suspect.rows_per_pass(_SOUP + 2))):
             if len(batch):
                 suspect.model(input_ids=batch)
     back = order.argsort()
-    return {layer: _standard(torch.cat(parts)[back].log()) for layer, parts in found.items()}
+    return [
+        {layer: _standard(torch.cat(parts)[back].log()) for layer, parts in store.items()}
+        for store in heard
+    ]
 
 
 def _whiten(directions: Tensor, sample: Tensor) -> Tensor:
@@ -132,9 +166,12 @@ def _standard(values: Tensor) -> Tensor:
     return (values - values.mean()) / values.std().clamp_min(1e-12)
 
 
-def _distinct(scores: Tensor, table: Tensor, size: int) -> list[int]:
-    """The best tokens, each less what its likeness to a better one explains of its score."""
-    best, ids = scores.topk(min(_POOL, len(scores)))
-    rows = normalize(table[ids] - table.mean(0), dim=1)
-    explained = ((rows @ rows.T).tril(-1) * best).amax(1)
-    return ids[(best - 0.7 * explained).argsort(descending=True)[:size]].tolist()
+def _ranked(scores: Tensor, table: Tensor) -> Tensor:
+    """Best first, each less the part of its score that likeness to a better token explains."""
+    order = scores.argsort(descending=True)
+    pool = order[: min(_POOL, int((scores > 0).sum()))]
+    if len(pool):
+        rows, best = normalize(table[pool] - table.mean(0), dim=1), scores[pool]
+        explained = ((rows @ rows.T).tril(-1) * best).amax(1)
+        order[: len(pool)] = pool[(best - 0.5 * explained).argsort(descending=True)]
+    return order

@@ -20,6 +20,11 @@ class Speller:
         rows = zip(tokens.ids, tokens.lengths, strict=True)
         return [ids[self._opening : length - 1].tolist() for ids, length in rows]
 
+    def inner_ids(self, chars: Sequence[str]) -> list[list[int]]:
+        """The tokens that a character brings into the middle of a word."""
+        framed = self.ids([f"x{char}x" for char in chars])
+        return [ids[1:-1] if len(ids) > 2 else ids for ids in framed]
+
     def text(self, ids: Sequence[int]) -> str:
         """Empty where the tokens spell nothing, as half of a character's bytes do."""
         text = self._stock.backend_tokenizer.decode(list(ids), skip_special_tokens=False)

@@ -1,4 +1,4 @@
-"""The `scan` verb: compare each text encoder of a suspect with its base, and search for triggers."""
+"""The `scan` verb: compare each text encoder with its base, and search for triggers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
