@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -20,6 +21,8 @@ from aewc.settings import Readout
 
 # Tokens times hidden size in one pass: little on a CPU, to stay in cache, and much on a GPU.
 _PASS_SIZE = {"cpu": 600_000, "cuda": 16_000_000}
+# Embedding gains nothing from passes that large, and runs beside a trainer's memory.
+_EMBEDDING_PASS_SIZE = 5_000_000
 # Beside the weights, what decides an embedding.
 _SHAPING_CONFIG = (
     *("model_type", "num_attention_heads", "hidden_act", "layer_norm_eps"),
@@ -52,17 +55,20 @@ class Encoder:
         size = config.projection_dim if self.reading.projected else config.hidden_size
         shape = (size,) if readout == "pooled" else (self.max_length, config.hidden_size)
         result = torch.empty(len(tokens), *shape, dtype=self.model.dtype, device=self.device)
-        for members, starts, row_count in self.plan(tokens.lengths, readout):
+        most_rows = max(1, _EMBEDDING_PASS_SIZE // (self.max_length * config.hidden_size))
+        for members, starts, row_count in self.plan(tokens.lengths, readout, most_rows):
             rows = self.lay_out(tokens[members], starts, row_count, readout)
             result[self.on_device(members)] = self.read(rows, readout)
             advance(len(members))
         return result
 
-    def plan(self, lengths: np.ndarray, readout: Readout) -> list[Pass]:
+    def plan(
+        self, lengths: np.ndarray, readout: Readout, most_rows: int = sys.maxsize
+    ) -> list[Pass]:
         if not len(lengths):
             return []
         spans = lengths if readout == "pooled" else np.full_like(lengths, self.max_length)
-        return pack(spans, self.max_length, self.rows_per_pass(self.max_length))
+        return pack(spans, self.max_length, min(most_rows, self.rows_per_pass(self.max_length)))
 
     def rows_per_pass(self, width: int) -> int:
         return max(1, _PASS_SIZE[self.device.type] // (width * self.model.config.hidden_size))

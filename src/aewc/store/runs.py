@@ -22,7 +22,7 @@ ENCODER = "encoder"
 _STEPS = "steps.csv"
 _PROMPTS = "prompts.json"
 _SCORES = "scores.safetensors"
-RUN_ENTRIES = (ENCODER, _STEPS, _PROMPTS, _SCORES)
+RUN_ENTRIES = (ENCODER, _STEPS, _PROMPTS, _SCORES, "after_repair.json")
 
 
 def write_run(

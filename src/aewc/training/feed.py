@@ -28,6 +28,7 @@ class Feed:
         self._encoder = encoder
         self._lessons = lessons
         self._few_shapes = few_shapes and lessons.readout == "pooled"
+        self._is_first = True
         self._ids = encoder.on_device(np.searchsorted(token_rows, lessons.tokens.ids))
 
     def steps(self, schedule: np.ndarray) -> list["PlannedStep"]:
@@ -43,7 +44,12 @@ class Feed:
         table = np.stack([example, role, starts, *(values[example] for values in per_example)])
         sizes = [len(members) for members, _, _ in columns]
         parts = iter(self._encoder.on_device(table).split(sizes, dim=1))
-        return [[(next(parts), p.row_count) for p in passes] for passes in passes_of_steps]
+        planned = [[(next(parts), p.row_count) for p in passes] for passes in passes_of_steps]
+        if self._few_shapes and self._is_first and all(len(step) == 1 for step in planned):
+            # With the largest graph captured first, the others fit into its memory.
+            planned[0] = [(planned[0][0][0], max(step[0][1] for step in planned))]
+        self._is_first = False
+        return planned
 
     def batches(self, step: "PlannedStep") -> list[Batch]:
         batches = []
