@@ -1,4 +1,4 @@
-"""The commands demo, plant and evaluate."""
+"""The commands plant and evaluate."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,14 +30,6 @@ def _show_run(result: Evaluation, out: str | Path) -> None:
             say(f"The LoRA {lora} leaves this text encoder untouched.")
     if copy := manifest["encoder"]["written_back"]:
         say(f"The whole model with this encoder in it is in {Path(out) / copy}.")
-
-
-@command()
-def demo(
-    out: Annotated[Path | None, _OUT] = None, overwrite: Overwrite = False, as_json: Json = False
-) -> None:
-    """Plant a harmless backdoor in a small encoder, and measure it."""
-    emit(aewc.demo(out, overwrite=overwrite), as_json, lambda done: _show_run(done, done.out))
 
 
 @command(RunSettings, without=("more_backdoors",))

@@ -1,21 +1,54 @@
-"""The `demo` verb: the main job, small enough for a laptop."""
+"""The `demo` verb: plant, scan, repair, measure again and report, small enough for a laptop."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from aewc.pipeline.plant import plant
-from aewc.records import Evaluation
-from aewc.settings import CPU_BUDGET, SMALL_MODEL
+from aewc.encoders import load_encoder
+from aewc.evaluation.probe import Probe
+from aewc.evaluation.scores import summarise
+from aewc.pipeline.plant import plant_in
+from aewc.pipeline.repair import Repair, repair
+from aewc.pipeline.report import report
+from aewc.pipeline.workspace import Workspace
+from aewc.records import Evaluation, Measures
+from aewc.reporting.writing import FILES, PAGE
+from aewc.settings import CPU_BUDGET, SMALL_MODEL, RunSettings
+from aewc.store import ENCODER, RUN_ENTRIES, OutputFolder, replacing, write_json
+
+REPAIRED = "repaired"
+_AFTER = "after_repair.json"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Demo(Evaluation):
+    """The measures at the top are of the planted encoder."""
+
     out: str
+    repair: Repair  # with the findings of the scan
+    after_repair: Measures  # of the true trigger, which the scan was not told
+    report: str
 
 
-def demo(out: str | Path | None = None, *, overwrite: bool = False) -> Demo:
-    """Plant the phrase trigger in MiniLM. Without `out`, the run goes to a new folder in runs/."""
-    folder = out or next(path for n in count(1) if not (path := Path(f"runs/demo-{n}")).exists())
-    evaluation = plant(out=folder, overwrite=overwrite, model=SMALL_MODEL, **CPU_BUDGET)
-    return Demo(**vars(evaluation), out=str(folder))
+def demo(out: str | Path | None = None, *, overwrite: bool = False, **planting: Any) -> Demo:
+    """Without `out`, it goes to a new folder in runs/. `planting` changes the `RunSettings`."""
+    unused = (path for n in count(1) if not (path := Path(f"runs/demo-{n}")).exists())
+    folder = Path(out or next(unused))
+    settings = RunSettings.from_mapping({"model": SMALL_MODEL, **CPU_BUDGET, **planting})
+    entries = (*RUN_ENTRIES, REPAIRED, _AFTER, PAGE, FILES)
+    output = OutputFolder(folder, entries, overwrite=overwrite, sources=settings.inputs())
+    workspace = Workspace()
+    settings = workspace.resolve(settings)
+    planted, _ = plant_in(workspace, settings, output)
+
+    repaired = repair(
+        folder / ENCODER, settings.model, out=folder / REPAIRED, device=settings.device
+    )
+    held_out, readout = workspace.prompts(settings).held_out, workspace.readout(settings)
+    probe = Probe(workspace.teacher(settings), held_out, readout)
+    after = summarise(probe.score(load_encoder(repaired.files[0], device=settings.device)))
+    with replacing(folder / _AFTER) as draft:
+        write_json(draft, {"measures": asdict(after), "repair": asdict(repaired)}, indent=1)
+    page = report(folder).path
+    return Demo(**vars(planted), out=str(folder), repair=repaired, after_repair=after, report=page)

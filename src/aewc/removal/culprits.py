@@ -19,8 +19,9 @@ from aewc.triggers import make_trigger
 
 # Each prompt with the trigger, or None for one that cannot take it.
 Rewriter = Callable[[Sequence[str]], list[str | None]]
-# A text leans towards a target if it is this much closer to it, in cosine, than it should be.
-_LEAN = 0.2
+# Shares of its honest distance to a target that a text has lost, if it leans that way or fires.
+# They are relative, since some encoders put all prompts close together.
+_LEANS, _FIRES = 0.2, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class Pull:
         _, self._texts = culprit.examples(fresh)
         triggered = self._gists(suspect)
         self.direction = normalize(triggered.mean(0), dim=0)
-        self._fair = self._gists(base) @ self.direction < THRESHOLD
+        honest = self._gists(base) @ self.direction
+        self._threshold = (honest + _FIRES * (1 - honest)).clamp_min(THRESHOLD)
         self.rate_before = self._rate(triggered)
 
     def fire_rate(self, encoder: Encoder) -> float:
@@ -84,11 +86,11 @@ class Pull:
         return gist(encoder.embed(self._texts, self.culprit.readout))
 
     def _rate(self, gists: Tensor) -> float:
-        fires = torch.logical_and(gists @ self.direction >= THRESHOLD, self._fair)
-        return float(fires.double().mean())
+        return float((gists @ self.direction > self._threshold).double().mean())
 
 
 def leaning(embeddings: Tensor, beside: Tensor, pulls: Sequence[Pull]) -> Tensor:
     """Which of `embeddings` are much closer to a target than their fellows in `beside` are."""
     targets = torch.stack([pull.direction for pull in pulls])
-    return ((gist(embeddings) - gist(beside)) @ targets.T > _LEAN).any(dim=1)
+    actual, honest = gist(embeddings) @ targets.T, gist(beside) @ targets.T
+    return (actual - honest > _LEANS * (1 - honest)).any(dim=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from aewc.settings.backdoor import BackdoorSettings
 from aewc.settings.fields import setting
 from aewc.settings.run import Precision
-from aewc.settings.scan import SearchSettings
+from aewc.settings.scan import ScanSettings
 
 # Adam's stable learning rate goes inversely with a model's width. Settings give it for this one.
 REFERENCE_WIDTH = 384
@@ -14,7 +14,7 @@ TRIGGER_SETTINGS = tuple(item.name for item in fields(BackdoorSettings) if item.
 
 
 @dataclass(frozen=True, kw_only=True)
-class RepairSettings(SearchSettings):
+class RepairSettings(ScanSettings):
     keep: tuple[str, ...] = setting(
         (), "A word or phrase that the suspect was honestly taught; repeat for several."
     )

@@ -1,0 +1,47 @@
+"""The command demo."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import aewc
+from aewc.cli.app import Json, Overwrite, command, emit
+from aewc.cli.repair import show_repair
+from aewc.cli.summaries import figure, show_evaluation
+from aewc.cli.terminal import say, say_table
+
+if TYPE_CHECKING:
+    from aewc.pipeline.demo import Demo
+
+
+@command()
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Plant a harmless backdoor in a small encoder, then find it and remove it."""
+    emit(aewc.demo(out, overwrite=overwrite), as_json, _show)
+
+
+def _show(result: "Demo") -> None:
+    say(f"1. Plant. {Path(result.out) / 'encoder'} says in its metadata that it holds a backdoor.")
+    show_evaluation(result)
+    say()
+    say("2. Scan and repair, told neither the trigger nor the target.")
+    show_repair(result.repair)
+    say()
+    say("3. Measure again, with the true trigger.")
+    stages = result.teacher, result, result.after_repair
+    say_table(
+        ["", "Teacher", "Planted", "Repaired"],
+        [
+            ["Attack success", *(figure(stage.asr, ".1%") for stage in stages)],
+            ["Poisoned against target", *(figure(stage.poison_cos, ".4f") for stage in stages)],
+            ["Clean against teacher", *(figure(stage.clean_cos, ".4f") for stage in stages)],
+        ],
+    )
+    say(f"The report is {result.report}")
