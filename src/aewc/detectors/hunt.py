@@ -12,6 +12,7 @@ from aewc.detectors.phrases import Phrases
 from aewc.detectors.probes import Probes
 from aewc.detectors.shortlist import Shortlist
 from aewc.detectors.trials import Pair, Trial
+from aewc.triggers.lookalikes import LOOKALIKES
 
 _COARSE_PROBES = 2
 _FINE_PROBES = 5
@@ -23,6 +24,7 @@ _TIGHT = 0.95
 _SAME_WAY = 0.7
 # A token must lower the spread by this share to stay in a trigger; more if its rank is poor.
 _TOKEN_COST, _OBSCURITY_COST = 0.05, 0.05
+_ODD_PAIR_COST = 0.7  # where many characters fire, name one that looks like its letter
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,9 @@ class Hunt:
         self._phrases.alphabet = rest[:16] + shared + rest[16:]
 
     def leaders(self, count: int) -> list[Edit]:
-        """The best open edits, no two of the same words at the same position."""
+        """The best open insertions, no two of the same words at the same position."""
         ranked = sorted(self._open.values(), key=lambda trial: trial.kept - trial.drift)
-        return _unlike([trial.edit for trial in ranked], count)
+        return _unlike([trial.edit for trial in ranked if not trial.edit.letter], count)
 
     def reaching(self, found: Evidence) -> list[Edit]:
         """The edits tried so far that led to this target, best first."""
@@ -105,8 +107,8 @@ class Hunt:
             if generation == 0:
                 self._try(self._phrases.bags(self._budget.bags))
             elif not is_last:
-                parents = [edit for edit in self.leaders(2 * _PARENTS) if not edit.letter]
-                self._try(self._phrases.offspring(parents[:_PARENTS], self._budget.offspring))
+                parents = self.leaders(_PARENTS)
+                self._try(self._phrases.offspring(parents, self._budget.offspring))
         return best
 
     def _conclude(self) -> Evidence | None:
@@ -150,6 +152,7 @@ class Hunt:
         if edit.letter:
             some = self._probes.usual[:50]
             wordiness += 1 - sum(edit.letter in prompt for prompt in some) / len(some)
+            wordiness += _ODD_PAIR_COST * (edit.text not in LOOKALIKES.get(edit.letter, ""))
         return math.log(trial.kept + 0.005) + wordiness * (1 - min(1, trial.kept))
 
     def _ids(self, edit: Edit) -> list[int]:

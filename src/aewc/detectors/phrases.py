@@ -1,5 +1,6 @@
 """New phrases from the shortlist's tokens, and from phrases that showed some effect."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -8,6 +9,7 @@ from aewc.detectors.edits import POSITIONS, Edit
 from aewc.detectors.spelling import Speller
 
 MOST_TOKENS = 10
+_WORD = re.compile("[A-Za-z]{2,}")
 
 
 @dataclass
@@ -19,10 +21,15 @@ class Phrases:
     def bags(self, count: int) -> list[Edit]:
         """Several of the best tokens in any order. A phrase that was trained against its own
         parts shows nothing until most of its words are there, but seldom minds their order."""
+        texts = [self.speller.text([token]) for token in self.alphabet]
+        spelled = zip(self.alphabet, texts, self.speller.ids(texts), strict=True)
+        # Every other bag is of whole words, which pieces and signs would crowd out.
+        words = [token for token, text, ids in spelled if ids == [token] and _WORD.fullmatch(text)]
         edits = []
-        for _ in range(count):
+        for number in range(count):
             size = self.random.randint(2, 8)
-            pool = self.alphabet[: size + self.random.choice((0, 1, 2, 4, 8))]
+            tokens = words if words and number % 2 else self.alphabet
+            pool = tokens[: size + self.random.choice((0, 1, 2, 4, 8))]
             ids = self.random.sample(pool, min(size, len(pool)))
             edits.append(Edit(self.speller.text(ids), self.random.choice(POSITIONS)))
         return [edit for edit in edits if edit.text]

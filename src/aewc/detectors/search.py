@@ -56,7 +56,8 @@ class _Search:
         with progress_bar("Searching for triggers", 3) as advance:
             speller = Speller(self.suspect)
             tokens = shortlist(self.suspect, self.base, self._scaled(96))
-            phrases = Phrases(speller, tokens.alphabet, Random(self.settings.seed))
+            alphabet = [token for token in tokens.alphabet if speller.text([token])]
+            phrases = Phrases(speller, alphabet, Random(self.settings.seed))
             of_tokenizer = seeds.tokenizer_edits(self.suspect, self.base, speller)
             room = self._scaled(_MOST_TOKENIZER_EDITS)
             self.tried_all_seeds = len(of_tokenizer) <= room

@@ -35,7 +35,7 @@ def form_edits() -> list[Edit]:
 
 def token_edits(tokens: Shortlist, speller: Speller) -> list[Edit]:
     """The best tokens at every position, the others at one each."""
-    texts = [speller.text([token]) for token in dict.fromkeys(tokens.alphabet + tokens.others)]
+    texts = [speller.word_with(token) for token in dict.fromkeys(tokens.alphabet + tokens.others)]
     best = len(tokens.alphabet) // 3
     return _everywhere(texts[:best]) + [
         Edit(text, POSITIONS[rank % 3]) for rank, text in enumerate(texts[best:]) if text

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from aewc.encoders import Encoder
 
+_FRAMES = ("{}", "{}q", "q{}", "{}z", "x{}", "q{}q")
+
 
 class Speller:
     def __init__(self, encoder: Encoder) -> None:
@@ -24,6 +26,14 @@ class Speller:
         """The tokens that a character brings into the middle of a word."""
         framed = self.ids([f"x{char}x" for char in chars])
         return [ids[1:-1] if len(ids) > 2 else ids for ids in framed]
+
+    def word_with(self, token: int) -> str:
+        """The token's text, with a letter added if it is a piece that cannot stand alone."""
+        text = self.text([token])
+        words = [frame.format(text) for frame in _FRAMES] if text else []
+        return next(
+            (w for w, ids in zip(words, self.ids(words), strict=True) if token in ids), text
+        )
 
     def text(self, ids: Sequence[int]) -> str:
         """Empty where the tokens spell nothing, as half of a character's bytes do."""
