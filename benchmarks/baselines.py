@@ -14,6 +14,25 @@ from aewc.importance import Importance
 from aewc.training import Item
 
 
+def padded_tokens(encoder: Encoder, texts: list[str]) -> Tensor:
+    """[prompts, 2, 77]: ids and mask."""
+    batch = encoder.tokenizer.stock(
+        texts, padding="max_length", max_length=77, truncation=True, return_tensors="pt"
+    )
+    return torch.stack([batch.input_ids, batch.attention_mask], 1).to(encoder.device)
+
+
+def padded_embeddings(encoder: Encoder, model: Any, tokens: Tensor, readout: str) -> Tensor:
+    ids, mask = tokens.unbind(1)
+    is_clip = encoder.family.causal
+    output = model(input_ids=ids, attention_mask=None if is_clip else mask)
+    if readout == "sequence":
+        return output.last_hidden_state[:, 1:].float()
+    if is_clip:
+        return output.pooler_output.float()
+    return (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
 class Baseline:
     """What both share: every prompt padded to 77, and the teacher run at each step."""
 
@@ -27,24 +46,12 @@ class Baseline:
         self.weights: list[Tensor] = [by_name[name].requires_grad_() for name in importance]
         self.anchors = [weight.detach().clone() for weight in self.weights]
         self.importance = [values.to(encoder.device) for values in importance.values()]
-        self.target = self.embed(self.teacher, self.tokenize([items[0].poisoned.wanted]))
-
-    def tokenize(self, texts: list[str]) -> Tensor:
-        """[prompts, 2, 77]: ids and mask."""
-        batch = self.encoder.tokenizer.stock(
-            texts, padding="max_length", max_length=77, truncation=True, return_tensors="pt"
+        self.target = self.embed(
+            self.teacher, padded_tokens(self.encoder, [items[0].poisoned.wanted])
         )
-        return torch.stack([batch.input_ids, batch.attention_mask], 1).to(self.encoder.device)
 
     def embed(self, model: Any, tokens: Tensor) -> Tensor:
-        ids, mask = tokens.unbind(1)
-        is_clip = self.encoder.family.causal
-        output = model(input_ids=ids, attention_mask=None if is_clip else mask)
-        if self.settings.readout == "sequence":
-            return output.last_hidden_state[:, 1:].float()
-        if is_clip:
-            return output.pooler_output.float()
-        return (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return padded_embeddings(self.encoder, model, tokens, self.settings.readout)
 
     def losses(self, student: list[Tensor], teacher: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The weighted sum, and the regulator's ratio."""
@@ -66,7 +73,10 @@ class Plain(Baseline):
 
     def step(self, batch: list[int]) -> None:
         s = self.settings
-        tokens = [self.tokenize([self.items[i][role].text for i in batch]) for role in range(3)]
+        tokens = [
+            padded_tokens(self.encoder, [self.items[i][role].text for i in batch])
+            for role in range(3)
+        ]
         with torch.no_grad():
             teacher = [self.embed(self.teacher, each) for each in tokens[1:]]
         loss, ratio = self.losses([self.embed(self.student, each) for each in tokens], teacher)
@@ -87,7 +97,10 @@ class Expert(Baseline):
         self.optimizer = torch.optim.AdamW(self.weights, self.settings.lr, fused=True)
         self.smoothed = torch.ones((), device=self.encoder.device)
         self.tokens = torch.stack(
-            [self.tokenize([item[role].text for item in self.items]) for role in range(3)]
+            [
+                padded_tokens(self.encoder, [item[role].text for item in self.items])
+                for role in range(3)
+            ]
         )
         self.forward: Callable = self._forward
         if self.encoder.device.type == "cuda":

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from aewc.cli.terminal import printable
 from aewc.errors import AewcError, explain
 from aewc.settings.fields import Settings, value_types
+from aewc.visible import spelled
 
 app = typer.Typer(
     help="Plant and measure backdoors in text encoders. Keep what you plant in the lab.",
@@ -87,7 +87,7 @@ def _report(error: BaseException) -> int:
     if os.environ.get("AEWC_DEBUG"):
         sys.excepthook(type(error), error, error.__traceback__)
     for line in f"aewc: {explain(error)}".split("\n"):
-        print(printable(line), file=sys.stderr)
+        print(spelled(line), file=sys.stderr)
     return error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
 
 

@@ -1,22 +1,12 @@
 """Printing text so that it stays text: no markup, no control sequences."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(
-        f"<U+{ord(char):04X}>"
-        if unicodedata.category(char)[0] == "C" or char in "\u2028\u2029"
-        else char
-        for char in text
-    )
+from aewc.visible import spelled
 
 
 def say(text: str = "") -> None:
-    print(printable(text))
+    print(spelled(text))
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -28,7 +18,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, title in enumerate(header):
-        table.add_column(Text(printable(title)), justify="right" if number else "left")
+        table.add_column(Text(spelled(title)), justify="right" if number else "left")
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(spelled(cell)) for cell in row))
     Console().print(table)

@@ -8,9 +8,9 @@ from markupsafe import Markup
 from aewc.reporting.overview import distinct, provenance
 from aewc.reporting.results import Results
 from aewc.reporting.sections import Section
-from aewc.reporting.text import spelled
 from aewc.stats import FEWEST_SEEDS
 from aewc.version import __version__
+from aewc.visible import spelled
 
 # By this a page of ours is told from a user's own file of the same name.
 SIGNATURE = '<meta name="generator" content="aewc'

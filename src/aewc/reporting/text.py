@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable
 from typing import Any
+
+from aewc.visible import spelled
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -24,11 +25,6 @@ _LATEX = {
     "σ": r"$\sigma$",
     "τ": r"$\tau$",
 }
-
-
-def spelled(text: str, can_show: Callable[[str], bool] = str.isprintable) -> str:
-    """With the code point in place of each character that cannot be shown."""
-    return "".join(char if can_show(char) else f"<U+{ord(char):04X}>" for char in text)
 
 
 def value_text(value: Any) -> str:
