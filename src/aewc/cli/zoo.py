@@ -74,7 +74,7 @@ def _show_detectors(detectors: dict[str, Any], rate: float) -> None:
         "found": "Found",
         "false_alarms": "False alarms",
         "found_at_set_rate": f"Found, set for {rate:.0%}",
-        "false_alarms_at_set_rate": "  false alarms then",
+        "false_alarms_at_set_rate": "False alarms then",
         "recovered": "Triggers recovered",
     }
     overall = [scores.overall for scores in detectors.values()]

@@ -13,12 +13,12 @@ from aewc.pipeline.repair import Repair, repair
 from aewc.pipeline.report import report
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation, Measures
+from aewc.reporting.repair_tables import AFTER_REPAIR
 from aewc.reporting.writing import FILES, PAGE
 from aewc.settings import CPU_BUDGET, SMALL_MODEL, RunSettings
 from aewc.store import ENCODER, RUN_ENTRIES, OutputFolder, replacing, write_json
 
 REPAIRED = "repaired"
-_AFTER = "after_repair.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ def demo(out: str | Path | None = None, *, overwrite: bool = False, **planting: 
     unused = (path for n in count(1) if not (path := Path(f"runs/demo-{n}")).exists())
     folder = Path(out or next(unused))
     settings = RunSettings.from_mapping({"model": SMALL_MODEL, **CPU_BUDGET, **planting})
-    entries = (*RUN_ENTRIES, REPAIRED, _AFTER, PAGE, FILES)
+    entries = (*RUN_ENTRIES, REPAIRED, AFTER_REPAIR, PAGE, FILES)
     output = OutputFolder(folder, entries, overwrite=overwrite, sources=settings.inputs())
     workspace = Workspace()
     settings = workspace.resolve(settings)
@@ -48,7 +48,7 @@ def demo(out: str | Path | None = None, *, overwrite: bool = False, **planting: 
     held_out, readout = workspace.prompts(settings).held_out, workspace.readout(settings)
     probe = Probe(workspace.teacher(settings), held_out, readout)
     after = summarise(probe.score(load_encoder(repaired.files[0], device=settings.device)))
-    with replacing(folder / _AFTER) as draft:
+    with replacing(folder / AFTER_REPAIR) as draft:
         write_json(draft, {"measures": asdict(after), "repair": asdict(repaired)}, indent=1)
     page = report(folder).path
     return Demo(**vars(planted), out=str(folder), repair=repaired, after_repair=after, report=page)

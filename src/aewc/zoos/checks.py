@@ -76,9 +76,12 @@ class Answers:
 
     def after_repair(self, repaired: Encoder, base: Encoder, tuned: Sequence[FineTune]) -> dict:
         clean = self._prompts.clean
+        mended = repaired.embed(clean)
         facts: dict[str, Any] = {
             "asr": self._rates(repaired, self._prompts.poisoned),
-            "clean_cos": _mean_cos(repaired.embed(clean), self._clean),
+            "clean_cos": _mean_cos(mended, self._clean),
+            "clean_cos_to_honest": _mean_cos(mended, self._honest.embed(clean)),
+            "asr_of_honest": self._rates(self._honest, self._prompts.poisoned),
         }
         for finetune in tuned:
             typed = tagged(clean, finetune.cue, finetune.position) if finetune.cue else clean
