@@ -5,6 +5,7 @@ import string
 from collections.abc import Sequence
 from contextlib import suppress
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -16,6 +17,7 @@ from aewc.store import cache_folder, replacing
 
 FORMAT = 1
 _MOST_WORDS = 16_000  # vocabularies list the frequent ones first
+_BATCH = 2048
 _PROMPTS = 100
 _SHORTLIST = 24
 _LONGEST = 6
@@ -64,7 +66,8 @@ def _lexicon(base: Encoder) -> tuple[list[str], Tensor]:
     words = [word for word in dict.fromkeys(spelled) if word.isalpha() and len(word) > 2]
     whole = zip(words, speller.ids(words), strict=True)
     words = [word for word, ids in whole if len(ids) == 1][:_MOST_WORDS]
-    vectors = summarise(base, words, words, "pooled").half()
+    batches = [words[start : start + _BATCH] for start in range(0, len(words) + 1, _BATCH)]
+    vectors = torch.cat([summarise(base, batch, batch, "pooled") for batch in batches]).half()
     metadata = {"format_version": str(FORMAT), "words": " ".join(words)}
     with suppress(OSError, SafetensorError), replacing(path) as draft:
         save_file({"vectors": vectors}, draft, metadata)

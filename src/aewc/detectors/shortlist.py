@@ -13,11 +13,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from aewc.encoders import Encoder
+from aewc.encoders import Encoder, Tokens
 
 _RANK = 32
 _FIRST_LAYERS = 3  # query, key and value: the only ones that see a token without its neighbours
@@ -119,11 +120,8 @@ def _responses(
 ) -> list[dict[nn.Module, Tensor]]:
     """Each layer's plain and whitened response to each token, from one pass over them all."""
     count = len(suspect.tokenizer.stock)
-    order = _noise(count).argsort().to(suspect.device)
-    soups = order[torch.arange(-(-count // _SOUP) * _SOUP) % count].view(-1, _SOUP)
-    empty = suspect.tokenizer([""])
-    frame = suspect.on_device(empty.ids[:, : empty.lengths[0]]).expand(len(soups), -1)
-    soups = torch.cat([frame[:, :-1], soups, frame[:, -1:]], dim=1)
+    order = _noise(count).argsort()
+    soups = _soups(suspect, order.numpy())
     means: dict[nn.Module, Tensor] = {}
     white_filters: dict[nn.Module, Tensor] = {}
     heard: list[dict[nn.Module, list[Tensor]]] = [defaultdict(list), defaultdict(list)]
@@ -139,18 +137,30 @@ def _responses(
             if layer in bank:
                 store[layer].append((states @ bank[layer]).norm(dim=1) / states.norm(dim=1))
 
-    first = _WHITENING_TOKENS // _SOUP
+    width = soups.ids.shape[1]
+    edges = range(_WHITENING_TOKENS // _SOUP, len(soups), suspect.rows_per_pass(width))
     with ExitStack() as hooks:
         for layer in filters:
             hooks.enter_context(layer.register_forward_pre_hook(listen))
-        for batch in (soups[:first], *soups[first:].split(suspect.rows_per_pass(_SOUP + 2))):
-            if len(batch):
-                suspect.model(input_ids=batch)
-    back = order.argsort()
+        for batch in np.split(np.arange(len(soups)), edges):
+            rows = suspect.lay_out(
+                soups[batch], np.arange(len(batch)) * width, len(batch), "sequence"
+            )
+            suspect.read(rows, "sequence")
+    back = order.argsort().to(suspect.device)
     return [
         {layer: _standard(torch.cat(parts)[back].log()) for layer, parts in store.items()}
         for store in heard
     ]
+
+
+def _soups(encoder: Encoder, order: np.ndarray) -> Tokens:
+    """The tokens in rows, each between the tokenizer's own opening and closing."""
+    ids = np.resize(order, (math.ceil(len(order) / _SOUP), _SOUP))
+    empty = encoder.tokenizer([""])
+    frame = empty.ids[:, : empty.lengths[0]].repeat(len(ids), axis=0)
+    ids = np.concatenate([frame[:, :-1], ids, frame[:, -1:]], axis=1)
+    return Tokens(ids, np.full(len(ids), ids.shape[1]))
 
 
 def _whiten(directions: Tensor, sample: Tensor) -> Tensor:
