@@ -12,7 +12,7 @@ from aewc.errors import InputError
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
 _TABLES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
-_FILE_COLUMNS = frozenset({"file_name", "filename", "file", "image"})
+_FILE_COLUMNS = frozenset({"file_name", "file name", "filename", "file", "image"})
 
 
 class Captioned(NamedTuple):

@@ -31,7 +31,7 @@ class Checkpoint:
     path: Path
     depends_on: dict[str, Any]  # what must be the same to go on from it
 
-    def steps_done(self) -> int:
+    def steps_done(self, most: int) -> int:
         if not self.path.exists():
             return 0
         cure = "pass --overwrite to start again."
@@ -48,6 +48,8 @@ class Checkpoint:
                 f"{self.path} is of a training with other {', '.join(changed)}. "
                 f"Repeat that command to resume it, or {cure}"
             )
+        if done > most:
+            raise InputError(f"{self.path} is at step {done}. Raise --steps, or {cure}")
         return done
 
     def save(self, weights: dict[str, nn.Parameter], state: dict, losses: list[float]) -> None:

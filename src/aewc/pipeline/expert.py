@@ -53,11 +53,12 @@ def expert(
     device = pick_device(chosen.device)
     require_trainable(chosen.model)
     checkpoint = Checkpoint(folder.path / _CHECKPOINT, _depends_on(chosen, captioned))
-    done = 0 if overwrite else checkpoint.steps_done()
-    if done > chosen.steps:
-        raise InputError(
-            f"{checkpoint.path} is at step {done}. Raise --steps, or pass --overwrite."
-        )
+    try:
+        done = checkpoint.steps_done(most=chosen.steps)
+    except InputError:
+        if not overwrite:
+            raise
+        done = 0
 
     chosen = replace(chosen, precision=pick_precision(chosen.precision, device))
     pipeline = load_pipeline(chosen.model, torch.float32)

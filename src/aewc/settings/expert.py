@@ -15,7 +15,7 @@ class ExpertSettings(Settings):
     rank: int = setting(16, "The adapter's rank.", least=1, most=1024)
     alpha: float = setting(32.0, "The adapter's update is scaled by alpha / rank.", least=1e-6)
     dropout: float = setting(0.05, "Dropout on the adapter's input.", least=0, most=0.99)
-    text_encoder: bool = setting(True, "Adapt the text encoders too, as by default.")
+    text_encoder: bool = setting(True, "Adapt the text encoders too. Default: yes.")
     steps: int = setting(10_000, "Training steps.", least=1, most=10_000_000)
     batch_size: int = setting(4, "Images a step.", least=1, most=4096)
     lr: float = setting(1e-4, "AdamW's learning rate.", least=0)
