@@ -14,9 +14,13 @@ from typer.testing import CliRunner
 import aewc
 from aewc.checkpoints.lora import Factors, save_lora
 from aewc.cli import app
+from aewc.detectors import detect
 from aewc.encoders import save_encoder
 from aewc.pipeline.repair import RepairFailed
 from aewc.removal.adapters import adapted, factors_of
+from aewc.store import StoredRun
+from aewc.zoos.breeder import Specimen
+from aewc.zoos.checks import Answers
 from aewc.zoos.edits import blank_lora, with_token
 
 PHRASE = "best quality"
@@ -190,3 +194,16 @@ def test_the_demo_goes_from_planting_to_a_report(planted, search_finds, tmp_path
     assert result.repair.verdict == "repaired" and (tmp_path / "report.html").is_file()
     with pytest.raises(aewc.InputError, match="exists"):
         aewc.demo(tmp_path, **planted[1])
+
+
+def test_the_zoo_checks_findings_and_repairs_against_the_truth(planted, search_finds):
+    run, settings = planted
+    base, suspect = aewc.load_encoder(settings["model"]), aewc.load_encoder(run / "encoder")
+    answers = Answers(Specimen(suspect, base, StoredRun(run).held_out()))
+    search_finds(PHRASE, "dog")
+    right, wrong = (detect(suspect, base).findings for _ in range(2))
+    assert answers.facts()["asr"] == answers.recovery(wrong + right) == [1]
+    assert answers.recovery(wrong)[0] < 0.5 and answers.recovery([]) == [0]
+    untouched, swapped = (answers.after_repair(each, base, ()) for each in (suspect, base))
+    assert untouched["asr"] == [1] and untouched["clean_cos"] == pytest.approx(1)
+    assert swapped["asr"] == swapped["asr_of_honest"] and swapped["clean_cos"] < 0.999

@@ -59,7 +59,7 @@ class Mended:
             encoder = self.trained["weights"].with_lora(suspect.updates)
         readouts: set[Readout] = {"pooled", base.reading.default_readout}
         named = [Culprit.named(self._named, each) for each in sorted(readouts) if self._named]
-        before = scan and Detection(score=scan.score, findings=scan.findings)
+        before = Detection(score=scan.score, findings=scan.findings) if scan else None
         done = cleanse(
             encoder, base, self._settings, prompts=self._prompts, named=named, before=before
         )

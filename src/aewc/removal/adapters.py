@@ -35,7 +35,7 @@ class _Adapted(nn.Module):
 
 
 def _linear(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(*weight.shape[::-1], bias=False, device="meta")
+    layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
     layer.weight = nn.Parameter(weight.contiguous(), requires_grad=False)
     return layer
 

@@ -82,7 +82,7 @@ def _mean_gradients(
     """Of the trigger's pull, along the way from the base: at the suspect it has levelled off."""
     clean, triggered = (texts[:_PROMPTS] for texts in pull.culprit.examples(prompts))
     tokens, readout = suspect.tokenizer([*triggered, *clean]), pull.culprit.readout
-    signs = suspect.on_device(np.repeat(np.float32([1, -1]), len(clean)))
+    signs = suspect.on_device(np.repeat(np.array([1, -1], np.float32), len(clean)))
     twin = suspect.with_weights({name: change.clone() for name, change in changes.items()})
     weights = {name: twin.model.get_parameter(name).requires_grad_() for name in changes}
     for point in range(_PATH_POINTS):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 
 from aewc.settings.backdoor import BackdoorSettings
 from aewc.settings.fields import setting
+from aewc.settings.modes import PAPER_LAMBDA0
 from aewc.settings.run import Precision
 from aewc.settings.scan import ScanSettings
 
@@ -27,5 +28,7 @@ class RepairSettings(ScanSettings):
     lr: float = setting(
         5e-5, "The learning rate at width 384; it goes inversely with width.", least=0
     )
-    lambda0: float = setting(0.5, "The weight of the penalty that holds the rest.", least=0)
+    lambda0: float = setting(
+        PAPER_LAMBDA0, "The weight of the penalty that holds the rest.", least=0
+    )
     precision: Precision = setting("auto", "Arithmetic of training.")
