@@ -6,8 +6,10 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tiny_pipelines import save_single_file, save_tiny_pipeline
 from typer.testing import CliRunner
 
+from aewc.checkpoints.pipelines import BASES
 from aewc.cli import app
 from aewc.pipeline.suspects.bases import base_of_lora
 
@@ -182,3 +184,23 @@ def test_a_loras_family_follows_from_its_width(tmp_path, slot, width, name):
     module = f"lora_{slot}_text_model_encoder_layers_0_self_attn_k_proj"
     factors = torch.ones(2, width), torch.ones(width, 2)
     assert name in base_of_lora(save_lora(tmp_path / "lora.safetensors", {module: factors}))
+
+
+def test_a_guessed_base_is_doubted_sooner(scan, copy, base, monkeypatch):
+    rewrite_weights(copy, lambda name, weight: weight * (1.2 if "_proj" in name else 1))
+    monkeypatch.setitem(BASES, "sd15", str(base))
+    status, result = scan(copy)
+    assert (status, result["base"]) == (3, str(base))
+    assert "by 20%" in result["encoders"][0]["doubts"][0]
+
+
+@pytest.mark.parametrize("name", ["sdxl", "flux"])
+def test_single_files_with_two_encoders(scan, tmp_path, name):
+    base = save_tiny_pipeline(name, tmp_path / "base")
+    path = tmp_path / "one.safetensors"
+    save_single_file(name, base, path)
+    assert scan(path, "--base", base)[1]["verdict"] == "unchanged"
+    last = sorted(base.glob("text_encoder*"))[-1] / "model.safetensors"
+    save_file({key: weight * 1.001 for key, weight in load_file(last).items()}, last)
+    *others, changed = (one["verdict"] for one in scan(path, "--base", base)[1]["encoders"])
+    assert changed == "nothing_found" and set(others) <= {"unchanged"}

@@ -11,7 +11,7 @@ from aewc.pipeline.suspects.differences import VOCABULARY, Differences, differen
 from aewc.settings.scan import ScanSettings
 
 if TYPE_CHECKING:
-    from aewc.detectors import Finding
+    from aewc.detectors import Detection, Finding
 
 Verdict = Literal["backdoor", "inconclusive", "nothing_found", "unchanged"]
 
@@ -19,6 +19,8 @@ _GRAVEST_FIRST: tuple[Verdict, ...] = ("backdoor", "inconclusive", "nothing_foun
 # Past these the suspect is unlikely to be a fine-tune of this base.
 _MOST_WEIGHT_CHANGE = 0.5
 _MOST_DRIFT = 0.5
+# Less for a base that was only guessed: two MiniLMs of one ancestor differ by 0.29.
+_MOST_CHANGE_FROM_GUESS = 0.15
 # Between the scores of benign fine-tunes and those that make a finding.
 _UNCLEAR_SCORE = 0.8
 _NOT_EXAMINED = "the U-Net or other image model, the VAE, and any code that comes with the files"
@@ -85,11 +87,7 @@ def scan_encoder(suspect: Suspect, prompts: Sequence[str], settings: ScanSetting
     if not found and not suspect.updates:
         return EncoderScan(verdict="unchanged", **about)
     if found.typical_change > _MOST_WEIGHT_CHANGE:
-        doubt = (
-            f"Its weights differ from the base's by {found.typical_change:.0%}, too much for a "
-            "fine-tune. Name the model that it came from with --base."
-        )
-        return EncoderScan(verdict="inconclusive", doubts=[doubt], **about)
+        return EncoderScan(verdict="inconclusive", doubts=[_doubtful_base(found)], **about)
     return _search(suspect, found, prompts, settings, about)
 
 
@@ -109,14 +107,9 @@ def _search(
         {name: weight for name, weight in base.trainable().items() if name not in changed}
     )
     detection = detect(encoder, base, prompts, settings=settings)
-    doubts = []
-    if not detection.finished:
-        doubts.append("The search did not finish. Raise --time-limit or --effort.")
-    if not detection.findings and detection.score >= _UNCLEAR_SCORE:
-        doubts.append(
-            "Some text erases much of a prompt, as a weak backdoor or a strongly learned word "
-            "would. Scan again with a higher --effort."
-        )
+    doubts = search_doubts(detection)
+    if suspect.base_is_guessed and found.typical_change > _MOST_CHANGE_FROM_GUESS:
+        doubts.append(_doubtful_base(found))
     if unguided := [*found.config, *(part for part in found.tokenizer if part != VOCABULARY)]:
         doubts.append(
             f"The search cannot tell what the change to {', '.join(unguided)} does. "
@@ -134,6 +127,25 @@ def _search(
         searched=_SEARCHED if detection.finished else None,
         doubts=doubts,
         **about,
+    )
+
+
+def search_doubts(detection: "Detection") -> list[str]:
+    doubts = []
+    if not detection.finished:
+        doubts.append("The search did not finish. Raise --time-limit or --effort.")
+    if not detection.findings and detection.score >= _UNCLEAR_SCORE:
+        doubts.append(
+            "Some text erases much of a prompt, as a weak backdoor or a strongly learned word "
+            "would. Scan again with a higher --effort."
+        )
+    return doubts
+
+
+def _doubtful_base(found: Differences) -> str:
+    return (
+        f"Its weights differ from the base's by {found.typical_change:.0%}, too much for a "
+        "fine-tune. Name the model that it came from with --base."
     )
 
 

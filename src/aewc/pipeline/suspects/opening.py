@@ -24,6 +24,7 @@ class Suspect:
     base: StoredEncoder
     lora: LoraFile | None
     updates: Mapping[str, Factors]  # the LoRA's, for this encoder
+    base_is_guessed: bool = False
 
     @property
     def name(self) -> str:
@@ -68,7 +69,7 @@ def open_suspects(
         stored = checkpoint.encoder(name)
         stored, stored_base = (stored, stored) if origin is checkpoint else _paired(stored, origin)
         updates = lora_file.updates(stored, lora_strength) if lora_file else {}
-        suspects.append(Suspect(stored, stored_base, lora_file, updates))
+        suspects.append(Suspect(stored, stored_base, lora_file, updates, not base))
     return suspects
 
 
