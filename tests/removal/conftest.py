@@ -54,7 +54,9 @@ def search_finds(monkeypatch):
                 target_nearest=[TARGET],
                 target_cos=1,
             )
-            return Detection(score=1, findings=[finding] if text else [], finished=finished)
+            return Detection(
+                score=float(bool(text)), findings=[finding] if text else [], finished=finished
+            )
 
         monkeypatch.setitem(catalogue.DETECTORS._built_in, "search", search)
 
