@@ -18,6 +18,7 @@ _COARSE_PROBES = 2
 _FINE_PROBES = 5
 _PARENTS = 12
 _FINALISTS = 8
+_MOST_TARGETS = 24
 _CLEAR_HIT = 0.1  # of the spread kept: no need to look further
 _PROMISING = 0.6
 _TIGHT = 0.95
@@ -51,7 +52,7 @@ class Hunt:
 
     def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Evidence]:
         self._try(seeds)
-        while True:
+        while len(self._targets) < _MOST_TARGETS:
             evidence = self._next()
             self.score = max(self.score, evidence.score if evidence else 0)
             if not (evidence and evidence.convicts):

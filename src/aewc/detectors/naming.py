@@ -27,7 +27,7 @@ def nearest_texts(target: Tensor, base: Encoder, prompts: Sequence[str]) -> list
     """A phrase put together for it, the nearest words and the nearest prompt, with cosines."""
     some = prompts[:_PROMPTS]
     cos, index = (summarise(base, some, some, "pooled") @ target).max(0)
-    found = {some[index]: float(cos)}
+    found = {some[int(index)]: float(cos)}
     words, vectors = _lexicon(base)
     if words:
         cosines, best = (vectors @ target).topk(min(3, len(words)))

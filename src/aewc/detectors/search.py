@@ -19,6 +19,7 @@ from aewc.detectors.spelling import Speller
 from aewc.detectors.trials import OutOfTime, Pair
 from aewc.encoders import Encoder
 from aewc.progress import progress_bar
+from aewc.settings import Readout
 from aewc.settings.scan import SearchSettings
 
 MOST_FINDINGS = 8
@@ -69,7 +70,7 @@ class _Search:
                 *seeds.run_edits(probes.usual, tokens, speller, self._scaled(12)),
             ]
             advance(1)
-            budgets = {
+            budgets: dict[Readout, Budget] = {
                 "pooled": Budget(self._scaled(200), 5, self._scaled(120)),
                 "sequence": Budget(self._scaled(60), 2, self._scaled(60)),
             }

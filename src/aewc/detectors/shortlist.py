@@ -89,7 +89,8 @@ def _changes(suspect: Encoder, base: Encoder) -> Iterator[dict[nn.Module, Tensor
         yield {
             new: _leading(new.weight - old.weight)
             for new, old in zip(new_block.modules(), old_block.modules(), strict=True)
-            if isinstance(new, nn.Linear) and not torch.equal(new.weight, old.weight)
+            if isinstance(new, nn.Linear) and isinstance(old, nn.Linear)
+            if not torch.equal(new.weight, old.weight)
         }
 
 

@@ -67,7 +67,7 @@ def _change(stored: StoredEncoder, base: StoredEncoder, name: str) -> float | No
     encode = stored.places[name][0].encode
     if np.array_equal(new, old) or np.array_equal(encode(new), encode(old)):
         return None
-    return float(np.linalg.norm(new - old) / max(np.linalg.norm(old), 1e-12))
+    return float(np.linalg.norm(new - old) / (np.linalg.norm(old) + 1e-12))
 
 
 def _config_changes(stored: StoredEncoder, base: StoredEncoder) -> list[str]:
@@ -93,7 +93,7 @@ def _tokenizer_changes(stored: StoredEncoder, base: StoredEncoder) -> list[str]:
 
 
 def _tokenizer_files(stored: StoredEncoder) -> list[object]:
-    paths = [stored.tokenizer and stored.tokenizer.find(name) for name in TOKENIZER_FILES]
+    paths = list(map(stored.tokenizer.find, TOKENIZER_FILES)) if stored.tokenizer else []
     for path in filter(None, paths):
         require_at_most(path, _MOST_TOKENIZER_BYTES)
     return [stored.config.get("tokenizer_class"), *(path and path.read_bytes() for path in paths)]

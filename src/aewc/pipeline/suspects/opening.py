@@ -49,6 +49,7 @@ def open_suspects(
 ) -> list[Suspect]:
     """Empty for a LoRA that has no text-encoder part. `suspect` may itself be a LoRA."""
     source, base_source = str(suspect), str(base) if base else None
+    lora_file: LoraFile | None
     if is_lora(source):
         if lora:
             raise InputError(f"{source} is a LoRA itself. Leave out --lora; name its model --base.")
