@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from aewc.detectors import Detection, Finding
 from aewc.encoders import Encoder
-from aewc.pipeline.scan import EncoderScan, scan_encoder
+from aewc.pipeline.scan import EncoderScan, scan_encoder, search_doubts
 from aewc.pipeline.suspects import Suspect
 from aewc.removal import Culprit, Unlearned, cleanse
 from aewc.settings import BackdoorSettings, Readout
@@ -65,9 +65,7 @@ class Mended:
         )
         if done.rounds:
             self.trained[part] = done.encoder
-        doubts = [*(scan.doubts if scan else ())]
-        if not done.after.finished:
-            doubts.append("The last search did not finish. Raise --time-limit or --effort.")
+        doubts = list(dict.fromkeys([*(scan.doubts if scan else ()), *search_doubts(done.after)]))
         verdict: Verdict = "repaired" if done.rounds else "nothing_found"
         return Part(
             **about,
