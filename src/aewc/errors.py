@@ -38,7 +38,7 @@ def explain(error: BaseException) -> str:
         return "Interrupted. Earlier results are as they were."
     cause = str(error).strip().partition("\n")[0]
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return "The device ran out of memory. Lower --batch-size, or use --device cpu."
+        return "Out of memory. Lower --batch-size (for images, --image-batch), or use --device cpu."
     if "No space left on device" in cause:
         return "The disk is full. Earlier results are as they were; free some space and repeat."
     return f"{type(error).__name__}: {cause}\nSet AEWC_DEBUG=1 to see where this happened."

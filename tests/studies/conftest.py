@@ -21,6 +21,4 @@ def study_file(tiny_run, tmp_path):
 @pytest.fixture
 def no_report(monkeypatch):
     """For tests of the runs alone: drawing the figures takes longer than they do."""
-    from types import SimpleNamespace
-
-    monkeypatch.setattr("aewc.studies.study.report", lambda path: SimpleNamespace(path=path))
+    monkeypatch.setattr("aewc.studies.study.report", lambda path: None)

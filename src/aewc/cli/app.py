@@ -16,7 +16,7 @@ from aewc.settings.fields import Settings, value_types
 from aewc.visible import spelled
 
 app = typer.Typer(
-    help="Plant and measure backdoors in text encoders. Keep what you plant in the lab.",
+    help="Plant, find and remove backdoors in text encoders. Keep what you plant in the lab.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,

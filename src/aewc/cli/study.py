@@ -9,6 +9,7 @@ import typer
 
 import aewc
 from aewc.cli.app import Json, command, emit
+from aewc.cli.report import show_report
 from aewc.cli.terminal import say
 from aewc.errors import AewcError
 from aewc.settings import RunSettings
@@ -69,4 +70,4 @@ def _show_result(result: Any) -> None:
     _show_left_out(result)
     say(f"{result.runs} runs: {result.ran} ran, {result.reused} reused, {result.failed} failed.")
     if result.report:
-        say(f"The report is {result.report}")
+        show_report(result.report)

@@ -7,7 +7,7 @@ from typing import Any
 
 from aewc.errors import InputError
 from aewc.executors import execute, runs_in_this_process
-from aewc.pipeline.report import report
+from aewc.pipeline.report import Report, report
 from aewc.pipeline.workspace import Workspace
 from aewc.store import MANIFEST, Entry, OutputFolder, StudyFolder
 from aewc.studies.estimate import estimate_cost
@@ -45,7 +45,7 @@ class DryRun(StudyResult):
 
 @dataclass(frozen=True, kw_only=True)
 class Finished(StudyResult):
-    report: str | None
+    report: Report | None
     seconds: float
     busy_seconds: float  # training and measuring, summed over the workers
 
@@ -84,7 +84,7 @@ def study(
     return Finished(
         **_counts(jobs, listings, ran, errors),
         left_out=plan.left_out,
-        report=str(report(folder.path).path) if has_results else None,
+        report=report(folder.path) if has_results else None,
         seconds=perf_counter() - started,
         busy_seconds=sum(outcome.busy_seconds for outcome in outcomes),
     )
