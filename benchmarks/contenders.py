@@ -30,7 +30,7 @@ def prepare(contender: str, settings: RunSettings, most_steps: int) -> Callable[
 
     if contender in ("aewc", "aewc uncompiled"):
         trainer = Trainer(teacher, settings.precision, compiled=contender == "aewc")
-        lessons = prepare_lessons(teacher, items, settings.readout)
+        lessons = prepare_lessons(teacher, items, workspace.readout(settings))
         return lambda steps: trainer.train(lessons, replace(settings, steps=steps), importance)
 
     baseline = (Plain if contender == "plain" else Expert)(teacher, items, importance, settings)

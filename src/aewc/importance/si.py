@@ -34,11 +34,11 @@ def si(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importa
         for first in range(0, len(tokens), BATCH_SIZE):
             batch = tokens[first : first + BATCH_SIZE]
             _backpropagate_clean_loss(learner, encoder, batch, readout)
-            moving = {name: weight for name, weight in weights.items() if weight.grad is not None}
-            before = {name: weight.detach().clone() for name, weight in moving.items()}
+            gradients = {name: w.grad for name, w in weights.items() if w.grad is not None}
+            before = {name: weights[name].detach().clone() for name in gradients}
             optimizer.step()
-            for name, weight in moving.items():
-                credit[name] += (before[name] - weight.detach()) * weight.grad
+            for name, gradient in gradients.items():
+                credit[name] += (before[name] - weights[name].detach()) * gradient
             optimizer.zero_grad()
             advance(len(batch))
 

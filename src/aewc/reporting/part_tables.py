@@ -134,7 +134,8 @@ def references(part: Part) -> list[tuple[Group, Group]]:
                 reference = next((g for g in alike if g.label == "adaptive"), alike[0])
                 pairs += [(group, reference) for group in alike]
         else:
-            reference = next((g for g in case if part.layout.baseline in g.axes.items()), case[0])
+            baseline = part.layout.baseline
+            reference = next((g for g in case if baseline and baseline in g.axes.items()), case[0])
             pairs += [(group, reference) for group in case]
     return [(group, reference) for group, reference in pairs if group is not reference]
 

@@ -1,7 +1,7 @@
 """What the report says, in order: each hypothesis, then each part."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aewc.reporting import hypotheses, part_tables
 from aewc.reporting.figures import evidence, image_grid, outcomes, training
@@ -23,7 +23,7 @@ _FIGURES = {
     "thresholds": outcomes.thresholds,
     "training": training.training,
 }
-_BARS = {
+_BARS: dict[str, Any] = {
     "H1": {measure: (-margin, margin) for measure, margin in hypotheses.MARGINS.items()},
     "H2": dict.fromkeys((ASR, ASR_STRICT), (hypotheses.ALIVE,)),
     "H3": {measure: (-tolerance,) for measure, tolerance in hypotheses.TOLERANCES.items()},

@@ -92,7 +92,7 @@ def make_jobs(
         return jobs.setdefault(run, new)
 
     def entry_for(run: Planned) -> Entry:
-        job = job_for(run.settings, run.lambda_from and job_for(run.lambda_from))
+        job = job_for(run.settings, job_for(run.lambda_from) if run.lambda_from else None)
         job.extras |= {file_name(extra): extra for extra in run.extras}
         extras = {extra.kind: file_name(extra) for extra in run.extras}
         return Entry(job.folder.name, run.label, run.axes, run.settings.seed, extras)

@@ -52,7 +52,7 @@ def lambda_sweep(request: Request) -> list[Planned]:
 
 def sensitivity(request: Request) -> list[Planned]:
     axes = {"trigger": _ONE_TRIGGER, "seed": request.seeds()}
-    points = [("default", None, {})]
+    points: list[tuple[str, float | None, dict[str, float]]] = [("default", None, {})]
     points += [(name, x, {name: x}) for name, values in _SENSITIVITY.items() for x in values]
     return [
         replace(run, axes=run.axes | {"setting": name, "value": value})

@@ -1,7 +1,7 @@
 """One training step, free of any wait for the device, so that a CUDA graph can replay it."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor
@@ -77,7 +77,8 @@ class Step:
         rows = lay_out(
             batch.ids, batch.lengths, batch.starts, batch.row_count, keep_padding=keep_padding
         )
-        with self.student.encoder.block_outputs() if with_rap else nullcontext([]) as states:
+        with ExitStack() as hooks:
+            states = hooks.enter_context(self.student.encoder.block_outputs()) if with_rap else []
             actual = self.student.encoder.read(rows, readout, self.precision)
         if with_rap:
             with torch.no_grad(), self.student.at_start.block_outputs() as teacher_states:

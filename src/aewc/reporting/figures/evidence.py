@@ -49,7 +49,8 @@ def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]]) -> Char
         if not verdict.compares:
             axes.set_xlim(-4, 104)
         axes.set_ylim(len(subjects) - 0.5, -0.5)
-        axes.set_yticks(*((range(len(names)), names) if column == 0 else ([],)))
+        labels = names if column == 0 else []
+        axes.set_yticks(range(len(labels)), labels)
         axes.grid(False, axis="y")
         axes.locator_params(axis="x", nbins=3)
     caption = "Means with 95% intervals. Dotted lines are the bars of the rule."

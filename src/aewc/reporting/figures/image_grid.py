@@ -46,7 +46,8 @@ def _grid(name: str, case: str, groups: list[Group]) -> Chart:
         axes.hlines(np.arange(1, len(names)) - 0.5, 0.5, count + 0.5, "white", linewidth=2)
         axes.vlines(np.arange(1, count) + 0.5, -0.5, len(names) - 0.5, "white", linewidth=2)
         axes.set_xticks(range(1, count + 1))
-        axes.set_yticks(*((range(len(names)), names) if column == 0 else ([],)))
+        labels = names if column == 0 else []
+        axes.set_yticks(range(len(labels)), labels)
         axes.grid(False)
         axes.spines[:].set_visible(False)
     prompts = " ".join(f"({n}) {pair['clean']}" for n, pair in enumerate(grid["prompts"], 1))

@@ -1,6 +1,7 @@
 """Figures of a part's measures: Pareto fronts, a sweep, and ASR against its threshold."""
 
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -25,7 +26,13 @@ _LOGARITHMIC = "The cosine's axis is logarithmic in its distance from 1."
 # With more rows than this in a panel, the seeds' own points hide the means.
 _MOST_ROWS_WITH_SEEDS = 12
 _LOOSE = {"markerfacecolor": "none", "linestyle": "--"}
-_FRONT = {"color": "#d5dae2", "marker": "o", "markersize": 15, "mew": 0, "zorder": 1.8}
+_FRONT: dict[str, Any] = {
+    "color": "#d5dae2",
+    "marker": "o",
+    "markersize": 15,
+    "mew": 0,
+    "zorder": 1.8,
+}
 _THRESHOLD_LEGEND = {
     f"τ {STRICT_THRESHOLD}": {"color": GREY, "marker": "o"},
     f"τ {THRESHOLD}": {"color": GREY, "marker": "o", **_LOOSE},
