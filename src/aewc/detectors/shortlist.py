@@ -8,7 +8,6 @@ and whether or not a token has any effect alone.
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -125,7 +124,11 @@ def _responses(
     soups = _soups(suspect, order.numpy())
     means: dict[nn.Module, Tensor] = {}
     white_filters: dict[nn.Module, Tensor] = {}
-    heard: list[dict[nn.Module, list[Tensor]]] = [defaultdict(list), defaultdict(list)]
+    # Made in advance: small tensors kept between large ones would fragment the heap.
+    heard = [
+        {layer: torch.empty(len(soups), _SOUP, device=suspect.device) for layer in layers}
+        for layers in (list(filters), to_whiten)
+    ]
 
     def listen(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         states = inputs[0][:, -1 - _SOUP : -1].flatten(0, 1)
@@ -136,7 +139,8 @@ def _responses(
         states = states - means[layer]
         for bank, store in zip((filters, white_filters), heard, strict=True):
             if layer in bank:
-                store[layer].append((states @ bank[layer]).norm(dim=1) / states.norm(dim=1))
+                response = (states @ bank[layer]).norm(dim=1) / states.norm(dim=1)
+                store[layer][batch[0] : batch[-1] + 1] = response.view(-1, _SOUP)
 
     width = soups.ids.shape[1]
     edges = range(_WHITENING_TOKENS // _SOUP, len(soups), suspect.rows_per_pass(width))
@@ -150,7 +154,7 @@ def _responses(
             suspect.read(rows, "sequence")
     back = order.argsort().to(suspect.device)
     return [
-        {layer: _standard(torch.cat(parts)[back].log()) for layer, parts in store.items()}
+        {layer: _standard(values.flatten()[back].log()) for layer, values in store.items()}
         for store in heard
     ]
 
