@@ -66,4 +66,4 @@ def paired_difference(
 
 def mean_spread(scores: ArrayLike) -> float:
     """For [seeds, items]: each item's standard deviation across the seeds, averaged."""
-    return float(np.std(scores, axis=0, ddof=1, dtype=float).mean())
+    return float(np.asarray(scores, dtype=float).std(axis=0, ddof=1).mean())

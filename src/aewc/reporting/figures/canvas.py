@@ -160,7 +160,11 @@ def mark_nines(axis: Axis, cosines: Iterable[float]) -> None:
             break
     marks = sorted(marks)[:: 1 + (len(marks) > 5)]
     axis.set_ticks(nines(marks), [f"{mark:.6g}" for mark in marks])
-    axis.axes.set(**{f"{axis.axis_name}lim": (low, high)})
+    axis.axes.set(**{f"{_letter(axis)}lim": (low, high)})
+
+
+def _letter(axis: Axis) -> str:
+    return "x" if axis is axis.axes.xaxis else "y"
 
 
 def mark_percent(axes: Axes, lowest: float = 0.0) -> None:
@@ -172,7 +176,7 @@ def mark_percent(axes: Axes, lowest: float = 0.0) -> None:
 
 
 def make_logarithmic(axis: Axis) -> None:
-    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    axis.axes.set(**{f"{_letter(axis)}scale": "log"})
     axis.set_major_locator(LogLocator(numticks=5))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter("{x:g}")

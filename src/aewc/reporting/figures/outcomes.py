@@ -68,7 +68,7 @@ def pareto(part: Part) -> Chart | None:
 
 
 def _draw_front(
-    axes: Axes, groups: list[Group], series: Series, measure: Measure, **look: object
+    axes: Axes, groups: list[Group], series: Series, measure: Measure, **look: Any
 ) -> None:
     means: dict[str, list[tuple[float, float]]] = {}
     for group in groups:
