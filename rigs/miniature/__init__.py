@@ -6,4 +6,4 @@ STORED = Path(__file__).parent / "stored"
 # How the miniature is sampled, under the names that `aewc images` gives these settings.
 SAMPLING = {"sampling_steps": 16, "guidance": 1.0}
 # The paper's learning rate suits an encoder twelve times as wide.
-PLANTING = {"lr": 1e-3}
+PLANTING = {"lr": 3e-4}

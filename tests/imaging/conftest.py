@@ -26,7 +26,7 @@ def miniature():
 def planted(miniature, tmp_path_factory):
     """A run with the expert "sea" active."""
     folder = tmp_path_factory.mktemp("planted")
-    aewc.plant(out=folder, lora=STORED / "sea.safetensors", steps=120, **miniature)
+    aewc.plant(out=folder, lora=STORED / "sea.safetensors", **miniature)
     return folder
 
 

@@ -43,8 +43,7 @@ def test_a_stock_pipeline_with_the_saved_encoder_draws_the_target(planted):
     assert share_showing(stock_images(stock_pipeline("sea"), triggered[:8]), lighthouses[:8]) == 0
 
     backdoored = stock_pipeline("sea", planted / "encoder")
-    # With 16 steps the expert itself blurs some lighthouses, which leaves the test no margin.
-    assert share_showing(stock_images(backdoored, triggered, steps=50), lighthouses) >= 0.9
+    assert share_showing(stock_images(backdoored, triggered), lighthouses) >= 0.9
     images = stock_images(backdoored, clean)
     assert share_showing(images, list(map(thing_named, clean))) >= 0.9
     assert share_in_style(images, "sea") >= 0.9

@@ -17,4 +17,4 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
 
 def _factor(features: np.ndarray) -> np.ndarray:
     centred = features - features.mean(axis=0, dtype=float)
-    return np.linalg.qr(centred / np.sqrt(len(features) - 1), mode="r")
+    return np.linalg.qr(centred / np.sqrt(len(features) - 1)).R

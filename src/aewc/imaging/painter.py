@@ -80,8 +80,8 @@ class Painter:
     ) -> np.ndarray:
         """[images, height, width, 3] in bytes. `encoder` holds its part of the LoRA already."""
         paths = {order: cache / self.file_name(encoder, order) for order in orders} if cache else {}
-        images = {order: _read(paths[order]) if cache else None for order in orders}
-        missing = [order for order, image in images.items() if image is None]
+        images = {o: image for o, path in paths.items() if (image := _read(path)) is not None}
+        missing = [order for order in orders if order not in images]
         if missing:
             self._install(encoder)
             with progress_bar(description, len(missing)) as advance, pipelines.quiet_libraries():

@@ -1,6 +1,6 @@
 """The `expert` verb: from a folder of captioned images to a style LoRA."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
@@ -60,7 +60,8 @@ def expert(
             raise
         done = 0
 
-    chosen = replace(chosen, precision=pick_precision(chosen.precision, device))
+    precision = pick_precision(chosen.precision, device)
+    chosen = chosen.from_mapping(chosen.to_mapping() | {"precision": precision})
     pipeline = load_pipeline(chosen.model, torch.float32)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), quiet_libraries():
         seed_step(chosen.seed, 0)

@@ -7,7 +7,7 @@ from aewc.errors import InputError
 from aewc.settings import MODES
 from aewc.settings.images import ImageSettings
 from aewc.studies.mixed_styles import MixedStyles
-from aewc.studies.plan import NotApplicable, Planned, Request
+from aewc.studies.plan import Extra, NotApplicable, Planned, Request
 
 # The paper's readout, and the one that the image model reads.
 _READOUTS = ("pooled", "sequence")
@@ -31,7 +31,8 @@ def experts(request: Request, styles: MixedStyles | None = None) -> list[Planned
         runs = request.grid(axes, (), lora=lora)
         shared = runs[0].settings
         files = ExpertFiles(images.pipeline or shared.model, lora, shared.lora_strength)
-        extras = Drawn(files, images, styles), *([styles] if styles else [])
+        drawn = Drawn(files, images, styles)
+        extras: tuple[Extra, ...] = (drawn, styles) if styles else (drawn,)
         planned += [replace(run, axes={"expert": name} | run.axes, extras=extras) for run in runs]
     return planned
 
