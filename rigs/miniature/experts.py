@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from PIL import Image
 
@@ -12,7 +13,13 @@ from rigs.miniature.captions import caption
 from rigs.miniature.scenes import PLACES, PLAIN, THINGS, draw
 
 # The adapter is the paper's. So small a model learns a style in far fewer, larger steps.
-BUDGET = {"steps": 600, "batch_size": 12, "lr": 1e-3, "precision": "float32", "device": "cpu"}
+BUDGET: dict[str, Any] = {
+    "steps": 600,
+    "batch_size": 12,
+    "lr": 1e-3,
+    "precision": "float32",
+    "device": "cpu",
+}
 
 
 def write_pictures(folder: Path, style: str, count: int) -> Path:

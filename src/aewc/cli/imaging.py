@@ -72,7 +72,7 @@ def images(
     **settings: Any,
 ) -> None:
     """Draw clean and triggered images with a run's encoder, and measure them."""
-    places = {"model": model, "lora": lora, "out": out, "device": device}
+    places: dict[str, Any] = {"model": model, "lora": lora, "out": out, "device": device}
     result = aewc.images(run, prompts or (), column=column, backdoor=backdoor, **places, **settings)
     emit(result, as_json, _show_images)
 

@@ -107,7 +107,8 @@ class Painter:
                 f"The pipeline drew pixels that are not finite in {self._precision}. "
                 "Use --image-precision float32."
             )
-        return (images * 255).round().astype(np.uint8)
+        # Laid out as a cached image is, so that sums over either round alike.
+        return (images * 255).round().astype(np.uint8, order="C")
 
     @torch.no_grad()
     def _install(self, encoder: Encoder) -> None:
