@@ -37,11 +37,11 @@ def planted(tiny_run, tmp_path_factory):
 def search_finds(monkeypatch):
     """`search_finds("a", None)`: the first search finds the text "a", and later ones nothing."""
 
-    def script(*texts, finished=True):
-        left = list(texts)
+    def script(*texts, finished=(True,)):
+        scripts = list(texts), list(finished)
 
         def search(suspect, base, prompts, settings):
-            text = left.pop(0) if len(left) > 1 else left[0]
+            text, is_whole = (left.pop(0) if len(left) > 1 else left[0] for left in scripts)
             finding = Finding(
                 trigger=text,
                 edit=Edit(text),
@@ -55,7 +55,7 @@ def search_finds(monkeypatch):
                 target_cos=1,
             )
             return Detection(
-                score=float(bool(text)), findings=[finding] if text else [], finished=finished
+                score=float(bool(text)), findings=[finding] if text else [], finished=is_whole
             )
 
         monkeypatch.setitem(catalogue.DETECTORS._built_in, "search", search)

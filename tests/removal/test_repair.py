@@ -118,7 +118,7 @@ def test_nothing_is_trained_without_a_finding(planted, search_finds, tmp_path):
     assert (result.verdict, result.files) == ("nothing_found", [str(tmp_path / "a/encoder")])
     before, after = (aewc.load_encoder(each / "encoder") for each in (run, tmp_path / "a"))
     assert before.fingerprint == after.fingerprint
-    search_finds(None, finished=False)
+    search_finds(None, finished=[False])
     with pytest.raises(RepairFailed, match="inconclusive"):
         aewc.repair(run / "encoder", settings["model"], out=tmp_path / "b")
 
@@ -207,3 +207,12 @@ def test_the_zoo_checks_findings_and_repairs_against_the_truth(planted, search_f
     untouched, swapped = (answers.after_repair(each, base, ()) for each in (suspect, base))
     assert untouched["asr"] == [1] and untouched["clean_cos"] == pytest.approx(1)
     assert swapped["asr"] == swapped["asr_of_honest"] and swapped["clean_cos"] < 0.999
+
+
+def test_a_whole_last_search_makes_up_for_a_first_that_was_cut_short(
+    planted, search_finds, tmp_path
+):
+    run, settings = planted
+    search_finds("dog", None, finished=[False, True])
+    result = aewc.repair(run / "encoder", settings["model"], out=tmp_path, **QUICK)
+    assert (result.verdict, result.parts[0].doubts) == ("repaired", [])

@@ -65,7 +65,10 @@ class Mended:
         )
         if done.rounds:
             self.trained[part] = done.encoder
-        doubts = list(dict.fromkeys([*(scan.doubts if scan else ()), *search_doubts(done.after)]))
+        # The last search speaks for the weights, but cannot lift a doubt about config or base.
+        lifted = search_doubts(replace(done.before, finished=False))
+        doubts = [doubt for doubt in (scan.doubts if scan else ()) if doubt not in lifted]
+        doubts += search_doubts(done.after)
         verdict: Verdict = "repaired" if done.rounds else "nothing_found"
         return Part(
             **about,
