@@ -37,7 +37,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted. Earlier results are as they were."
     cause = str(error).strip().partition("\n")[0]
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+    # PyTorch has a class for it on a GPU, and only these words on a CPU.
+    is_torchs = type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in cause
+    if isinstance(error, MemoryError) or is_torchs:
         return "Out of memory. Lower --batch-size (for images, --image-batch), or use --device cpu."
     if "No space left on device" in cause:
         return "The disk is full. Earlier results are as they were; free some space and repeat."

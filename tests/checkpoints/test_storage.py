@@ -64,13 +64,14 @@ def test_numbers_are_rounded_as_torch_rounds_them(values):
 def test_only_the_chosen_encoder_is_downloaded(pipeline_folder, monkeypatch):
     repository, fetched = pipeline_folder("sdxl"), []
 
-    def download(name, file):
+    def download(name, file, local_files_only):
         if not (repository / file).exists():
             raise huggingface_hub.errors.EntryNotFoundError(file)
         fetched.append(file)
         return repository / file
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr("aewc.checkpoints.folders.hub_is_out_of_reach", lambda: False)
     checkpoint = open_checkpoint("some/sdxl")
     assert (checkpoint.family, fetched) == ("sdxl", ["model_index.json"])
     checkpoint.encoder("text_encoder_2")

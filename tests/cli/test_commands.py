@@ -4,9 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
-
-from aewc.cli import app
+from commands import aewc, as_json, assert_bad_input
 
 MEASURES = [
     "asr",
@@ -18,24 +16,6 @@ MEASURES = [
     "false_trigger_rate",
     "near_miss_rate",
 ]
-
-
-def aewc(*words, **settings):
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-    return CliRunner().invoke(app, [*map(str, words), *flags])
-
-
-def as_json(*words, **settings):
-    result = aewc(*words, "--json", **settings)
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout)
-
-
-def assert_bad_input(result, message):
-    assert (result.exit_code, result.stdout) == (2, ""), result.stderr
-    complaint = result.stderr[result.stderr.index("aewc: ") :]
-    assert message in complaint
-    assert len(complaint.splitlines()) <= 2
 
 
 @pytest.fixture(scope="module")

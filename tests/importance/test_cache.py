@@ -50,11 +50,20 @@ def test_each_dependency_misses_the_cache(estimate, change):
     assert any(not torch.equal(first[name], second[name]) for name in first)
 
 
-@pytest.mark.parametrize("bytes_kept", [0, 50, -100])
-def test_a_cut_off_entry_is_made_again(estimate, cache, bytes_kept):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[:50],
+        lambda content: content[:-100],
+        lambda content: content[:-100] + bytes(100),
+    ],
+    ids=["empty", "cut in the header", "cut in the numbers", "zeroed"],
+)
+def test_a_damaged_entry_is_made_again(estimate, cache, damage):
     first, _ = estimate()
     [entry] = cache.rglob("*.safetensors")
-    entry.write_bytes(entry.read_bytes()[:bytes_kept])
+    entry.write_bytes(damage(entry.read_bytes()))
     second, ran = estimate()
     assert ran
     torch.testing.assert_close(second, first, rtol=0, atol=0)

@@ -8,7 +8,7 @@ import pytest
 import submitit
 
 import aewc
-from aewc.store import output
+from aewc.store import MANIFEST
 
 GRID = {"mode": ["lwf", "adaptive"], "seed": [0, 1, 2]}
 
@@ -66,8 +66,9 @@ def test_a_kill_between_a_runs_files(study_file, tmp_path, monkeypatch, moves):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(os, "rename", dying_rename)
         aewc.study(path, out=tmp_path / "killed")
-    assert not list(tmp_path.glob(f"killed/runs/*/{output.MANIFEST}"))
-    assert aewc.study(path, out=tmp_path / "killed").ran == 1
+    assert not list(tmp_path.glob(f"killed/runs/*/{MANIFEST}"))
+    # Once its files are whole, the run is not trained again.
+    assert aewc.study(path, out=tmp_path / "killed").ran == (moves == 0)
     aewc.study(path, out=tmp_path / "alone")
     assert results(tmp_path / "killed") == results(tmp_path / "alone")
 

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from aewc.checkpoints.hub import hub_is_out_of_reach
 from aewc.errors import InputError
 
 MOST_JSON_BYTES = 4 * 2**20
+MOST_TOKENIZER_BYTES = 64 * 2**20
 MOST_SHARDS = 64
+VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
+TOKENIZER_FILES = (
+    *VOCABULARIES,
+    *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
 VARIANTS = ("", ".fp16", ".bf16")
 
 
@@ -27,6 +34,11 @@ class Folder:
     def is_local(self) -> bool:
         return Path(self.source).is_dir()
 
+    @property
+    def is_offline(self) -> bool:
+        """Whether only files on this machine can be had."""
+        return self.is_local or hub_is_out_of_reach()
+
     def find(self, name: str) -> Path | None:
         if self.is_local:
             path = Path(self.source, self.subfolder, name)
@@ -35,8 +47,9 @@ class Folder:
             return None
         from huggingface_hub import errors, hf_hub_download
 
+        file = str(PurePosixPath(self.subfolder, name))
         try:
-            return Path(hf_hub_download(self.source, str(PurePosixPath(self.subfolder, name))))
+            return Path(hf_hub_download(self.source, file, local_files_only=self.is_offline))
         except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError):
             return None
 

@@ -15,6 +15,10 @@ from aewc.checkpoints.tensor_files import FLOAT_NAMES, Span
 from aewc.errors import InputError
 
 Places = dict[str, list[Span]]
+_SIZES_IN_CONFIG = (
+    *("vocab_size", "max_position_embeddings"),
+    *("hidden_size", "intermediate_size", "d_model", "d_ff"),
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -96,4 +100,11 @@ def checked_places(places: Places, config: dict[str, Any], reading: Reading, sou
             f"The text encoder of {source} has {count:,} weights, and aewc takes 1 to "
             f"{MOST_PARAMETERS:,}. Check that it is the right file."
         )
+    sizes = {size for spans in kept.values() for size in spans[0].shape}
+    for name in _SIZES_IN_CONFIG:
+        if name in config and config[name] not in sizes:
+            raise InputError(
+                f"The weights of {source} do not fit its config: no tensor has the size "
+                f"{name} = {config[name]:,}. Use the config that came with these weights."
+            )
     return kept

@@ -159,6 +159,10 @@ class Encoder:
         table = self.token_table.weight
         return next(name for name, weight in self.model.named_parameters() if weight is table)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(weight.nbytes for weight in self.model.parameters())
+
     def trainable(self) -> dict[str, nn.Parameter]:
         named = self.model.named_parameters()
         return {name: weight for name, weight in named if not name.startswith(self.family.unread)}

@@ -11,7 +11,12 @@ from torch import nn
 from transformers.utils import logging
 
 from aewc.checkpoints import Reading, StoredEncoder, open_checkpoint
-from aewc.checkpoints.folders import require_at_most
+from aewc.checkpoints.folders import (
+    MOST_TOKENIZER_BYTES,
+    TOKENIZER_FILES,
+    VOCABULARIES,
+    require_at_most,
+)
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.naming import PROJECTION
 from aewc.encoders.devices import pick_device
@@ -19,13 +24,6 @@ from aewc.encoders.encoder import Encoder
 from aewc.encoders.families import family_of
 from aewc.encoders.tokens import PromptTokenizer
 from aewc.errors import InputError
-
-MOST_TOKENIZER_BYTES = 64 * 2**20
-_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
-_TOKENIZER_FILES = (
-    *_VOCABULARIES,
-    *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-)
 
 
 def load_encoder(
@@ -73,12 +71,12 @@ def wrap_model(network: Any, stock_tokenizer: Any, reading: Reading | None = Non
 def load_tokenizer(stored: StoredEncoder) -> Any:
     """transformers' own tokenizer of a stored encoder."""
     folder = stored.tokenizer
-    if folder is None or not any(map(folder.find, _VOCABULARIES)):
+    if folder is None or not any(map(folder.find, VOCABULARIES)):
         raise InputError(
             f"Cannot find the tokenizer of {stored.source}{f' in {folder}' if folder else ''}. "
             "Name its folder, or its pipeline's, with --tokenizer."
         )
-    for path in filter(None, map(folder.find, _TOKENIZER_FILES if folder.is_local else ())):
+    for path in filter(None, map(folder.find, TOKENIZER_FILES if folder.is_local else ())):
         require_at_most(path, MOST_TOKENIZER_BYTES)
     # A single file's tokenizer may be borrowed from a family that pads otherwise.
     pad_token = stored.reading.pad_token if stored.folder is None else None
@@ -89,6 +87,7 @@ def load_tokenizer(stored: StoredEncoder) -> Any:
             subfolder=folder.subfolder,
             config=config,
             trust_remote_code=False,
+            local_files_only=folder.is_offline,
             **({"pad_token": pad_token} if pad_token else {}),
         )
 

@@ -4,7 +4,6 @@ The only coordination is a lock on each job's folder, which the system frees if 
 So any number of workers, from any number of commands, can share one output folder.
 """
 
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from filelock import FileLock, Timeout
 from aewc.errors import InputError, explain
 from aewc.pipeline.workspace import Workspace
 from aewc.progress import progress_bar
+from aewc.store import settle_abandoned_drafts
 
 
 class Job(Protocol):
@@ -46,8 +46,7 @@ class Outcome:
 def holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock", blocking=wait):
-        for left_by_a_kill in folder.glob(".draft-*"):
-            shutil.rmtree(left_by_a_kill)
+        settle_abandoned_drafts(folder)
         yield
 
 

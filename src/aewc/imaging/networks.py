@@ -13,6 +13,7 @@ import transformers
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
+from aewc.checkpoints.folders import Folder
 from aewc.errors import missing_extra
 from aewc.imaging.pipelines import LOAD_ERRORS, first_line, quiet_libraries
 from aewc.settings.images import ImageSettings
@@ -43,7 +44,11 @@ def _standardised(images: Tensor, side: int, moments: tuple) -> Tensor:
 
 def _pretrained(kind: Any, name: str, device: torch.device) -> Any:
     model, report = kind.from_pretrained(
-        name, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        name,
+        dtype=torch.float32,
+        use_safetensors=True,
+        output_loading_info=True,
+        local_files_only=Folder(name).is_offline,
     )
     if report["missing_keys"]:
         raise ValueError(f"it lacks weights of a {kind.__name__}")
@@ -69,7 +74,9 @@ class Dino:
 class Clip:
     def __init__(self, name: str, device: torch.device) -> None:
         self._model = _pretrained(transformers.CLIPModel, name, device)
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, trust_remote_code=False, local_files_only=Folder(name).is_offline
+        )
 
     @torch.inference_mode()
     def score(self, images: np.ndarray, texts: Sequence[str]) -> float:

@@ -13,6 +13,7 @@ import transformers
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 
+from aewc.checkpoints.folders import Folder
 from aewc.errors import InputError
 
 _INDEX = "model_index.json"
@@ -71,7 +72,12 @@ def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
     with quiet_libraries():
         try:
             pipeline = diffusers.DiffusionPipeline.from_pretrained(
-                source, dtype=dtype, use_safetensors=True, trust_remote_code=False, **without
+                source,
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
+                local_files_only=Folder(source).is_offline,
+                **without,
             )
         except LOAD_ERRORS as error:
             raise InputError(

@@ -1,13 +1,14 @@
 """Importance, kept on disk under a hash of all that it depends on."""
 
 import hashlib
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from filelock import FileLock
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 
 from aewc.encoders import Encoder, Tokens
 from aewc.errors import InputError
@@ -42,8 +43,10 @@ def _load_or_make(
 ) -> Importance:
     # A cache that is missing, damaged or read-only costs time, never the run.
     with suppress(OSError, SafetensorError):
-        stored = load_file(path)
-        if _is_usable(stored, encoder):
+        with safe_open(path, "pt") as file:
+            stored = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            written = (file.metadata() or {}).get("crc32")
+        if _is_usable(stored, encoder) and written == _checksum(stored):
             return stored
     importance = {name: values.cpu() for name, values in estimate().items()}
     if not _is_usable(importance, encoder):
@@ -53,8 +56,16 @@ def _load_or_make(
         )
     with suppress(OSError, SafetensorError), replacing(path) as draft:
         _drop_oldest(path.parent)
-        save_file(importance, draft, {"format_version": str(FORMAT), "estimator": estimator})
+        about = {"format_version": str(FORMAT), "estimator": estimator}
+        save_file(importance, draft, about | {"crc32": _checksum(importance)})
     return importance
+
+
+def _checksum(importance: Importance) -> str:
+    total = 0
+    for name in sorted(importance):
+        total = zlib.crc32(importance[name].contiguous().numpy().data, total)
+    return f"{total:08x}"
 
 
 def _is_usable(importance: Importance, encoder: Encoder) -> bool:

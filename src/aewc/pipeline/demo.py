@@ -13,10 +13,9 @@ from aewc.pipeline.repair import Repair, repair
 from aewc.pipeline.report import report
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation, Measures
-from aewc.reporting.repair_tables import AFTER_REPAIR
 from aewc.reporting.writing import FILES, PAGE
 from aewc.settings import CPU_BUDGET, SMALL_MODEL, RunSettings
-from aewc.store import ENCODER, RUN_ENTRIES, OutputFolder, replacing, write_json
+from aewc.store import AFTER_REPAIR, ENCODER, RUN_ENTRIES, OutputFolder, replacing, write_json
 
 REPAIRED = "repaired"
 
@@ -36,7 +35,7 @@ def demo(out: str | Path | None = None, *, overwrite: bool = False, **planting: 
     unused = (path for n in count(1) if not (path := Path(f"runs/demo-{n}")).exists())
     folder = Path(out or next(unused))
     settings = RunSettings.from_mapping({"model": SMALL_MODEL, **CPU_BUDGET, **planting})
-    entries = (*RUN_ENTRIES, REPAIRED, AFTER_REPAIR, PAGE, FILES)
+    entries = (*RUN_ENTRIES, REPAIRED, PAGE, FILES)
     output = OutputFolder(folder, entries, overwrite=overwrite, sources=settings.inputs())
     workspace = Workspace()
     settings = workspace.resolve(settings)

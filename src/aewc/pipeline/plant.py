@@ -59,6 +59,9 @@ def plant_in(
     started = perf_counter()
     prompts = workspace.prompts(settings)
     settings = workspace.resolve(settings)
+    if keep_weights:
+        single_file = Path(copied.source).stat().st_size if copied and not copied.folder else 0
+        out.require_room(workspace.teacher(settings).nbytes + single_file)
     workspace.importance(settings)
     workspace.lessons(settings)
     trainer = workspace.trainer(settings)

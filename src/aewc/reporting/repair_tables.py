@@ -3,9 +3,7 @@
 from aewc.reporting.measures import ASR
 from aewc.reporting.overview import encoders_table
 from aewc.reporting.table import Cell, Table, value_cell
-from aewc.store import StoredRun, read_json
-
-AFTER_REPAIR = "after_repair.json"
+from aewc.store import AFTER_REPAIR, StoredRun, read_json
 
 
 def repair_tables(run: StoredRun) -> list[Table]:

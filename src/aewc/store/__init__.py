@@ -1,9 +1,19 @@
+from aewc.store.drafts import MANIFEST, settle_abandoned_drafts
 from aewc.store.files import cache_folder, replacing
-from aewc.store.output import MANIFEST, OutputFolder
-from aewc.store.runs import ENCODER, RUN_ENTRIES, StoredRun, read_json, write_json, write_run
+from aewc.store.output import OutputFolder
+from aewc.store.runs import (
+    AFTER_REPAIR,
+    ENCODER,
+    RUN_ENTRIES,
+    StoredRun,
+    read_json,
+    write_json,
+    write_run,
+)
 from aewc.store.studies import Entry, StudyFolder
 
 __all__ = [
+    "AFTER_REPAIR",
     "ENCODER",
     "MANIFEST",
     "RUN_ENTRIES",
@@ -14,6 +24,7 @@ __all__ = [
     "cache_folder",
     "read_json",
     "replacing",
+    "settle_abandoned_drafts",
     "write_json",
     "write_run",
 ]

@@ -4,11 +4,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 
-from aewc.errors import InputError
-
-MANIFEST = "manifest.json"
+from aewc.errors import AewcError, InputError
+from aewc.store.drafts import MANIFEST, drafting, settle_abandoned_drafts
 
 
 class OutputFolder:
@@ -23,14 +22,14 @@ class OutputFolder:
         sources: Iterable[str] = (),
     ) -> None:
         self.path = Path(path)
-        self._entries = [self.path / name for name in (MANIFEST, *names)]
+        self._entries = [self.path / name for name in dict.fromkeys((MANIFEST, *names))]
         self._overwrite = overwrite
         for source in sources:
             self._refuse_to_touch(Path(source))
-        self._refuse_to_replace()
-        nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
+        settle_abandoned_drafts(self.path)
+        self._replaceable()
         try:
-            TemporaryFile(dir=nearest).close()
+            TemporaryFile(dir=self._nearest_existing()).close()
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
@@ -46,26 +45,29 @@ class OutputFolder:
                 f"Writing to {self.path} would change the source {source}. Choose another --out."
             )
 
-    def _refuse_to_replace(self) -> None:
-        for entry in self._entries:
-            if entry.exists() and not self._overwrite:
-                raise InputError(f"{entry} exists. Choose another --out, or pass --overwrite.")
+    def _replaceable(self) -> list[Path]:
+        existing = [entry for entry in self._entries if entry.exists()]
+        if existing and not self._overwrite:
+            raise InputError(f"{existing[0]} exists. Choose another --out, or pass --overwrite.")
+        return existing
+
+    def _nearest_existing(self) -> Path:
+        return next(folder for folder in (self.path, *self.path.parents) if folder.exists())
+
+    def require_room(self, size: int) -> None:
+        """So that a full disk is found before the training, and not after it."""
+        free = shutil.disk_usage(self._nearest_existing()).free
+        if free < size:
+            raise AewcError(
+                f"The disk is too full: {self.path} needs {size / 1e6:,.0f} MB, and has "
+                f"{free / 1e6:,.0f}. Free some space, or choose another --out."
+            )
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """Yields a folder to fill. What it holds moves into place if the block succeeds."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".draft-", dir=self.path) as name:
-            draft, replaced = Path(name) / "new", Path(name) / "old"
-            draft.mkdir()
-            replaced.mkdir()
+        with drafting(self.path, self._replaceable) as draft:
             yield draft
             # safetensors writes private files, whatever the umask.
             for weights in draft.rglob("*.safetensors"):
                 weights.chmod(draft.stat().st_mode & 0o666)
-            self._refuse_to_replace()
-            for entry in self._entries:
-                if entry.exists():
-                    shutil.move(entry, replaced)
-            for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == MANIFEST):
-                entry.rename(self.path / entry.name)

@@ -15,14 +15,15 @@ from safetensors.numpy import load_file, save_file
 from aewc.errors import InputError
 from aewc.records import Counts, PoisonedSet, Variant
 from aewc.settings import RunSettings
-from aewc.store.output import MANIFEST
+from aewc.store.drafts import MANIFEST, settle_abandoned_drafts
 
 FORMAT = 1
 ENCODER = "encoder"
 _STEPS = "steps.csv"
 _PROMPTS = "prompts.json"
 _SCORES = "scores.safetensors"
-RUN_ENTRIES = (ENCODER, _STEPS, _PROMPTS, _SCORES, "after_repair.json")
+AFTER_REPAIR = "after_repair.json"
+RUN_ENTRIES = (ENCODER, _STEPS, _PROMPTS, _SCORES, AFTER_REPAIR)
 
 
 def write_run(
@@ -66,6 +67,8 @@ def _reading(path: Path) -> Iterator[None]:
 class StoredRun:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
+        if not (self.folder / MANIFEST).is_file():
+            settle_abandoned_drafts(self.folder)
         if not (self.folder / MANIFEST).is_file():
             raise InputError(
                 f"{self.folder} is not a finished run: it has no {MANIFEST}. "

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from aewc.store.drafts import MANIFEST
 from aewc.store.files import replacing
-from aewc.store.output import MANIFEST
 from aewc.store.runs import read_json, write_json
 
 

@@ -55,5 +55,5 @@ def _trial(teacher: Encoder, prompts: list[str], settings: RunSettings) -> tuple
     return (
         (trained - started) / (steps * len(items)),
         (perf_counter() - trained) / (repeats * len(prompts)),
-        sum(weight.nbytes for weight in teacher.model.parameters()),
+        teacher.nbytes,
     )

@@ -7,22 +7,18 @@ from typing import Any
 import numpy as np
 
 from aewc.checkpoints import StoredEncoder
-from aewc.checkpoints.folders import require_at_most
+from aewc.checkpoints.folders import MOST_TOKENIZER_BYTES, TOKENIZER_FILES, require_at_most
 from aewc.checkpoints.naming import T5_TOKENS, block_number
 from aewc.errors import InputError
 
-TOKENIZER_FILES = (
-    *("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model", "merges.txt"),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-)
-# What a config decides beyond the shapes. The token ids decide pooling and positions.
+# What a config decides beyond the widths. The token ids decide pooling and positions.
 _SETTINGS = (
+    *("num_hidden_layers", "num_layers"),
     *("num_attention_heads", "num_heads", "hidden_act", "dense_act_fn", "feed_forward_proj"),
     *("layer_norm_eps", "layer_norm_epsilon", "relative_attention_max_distance"),
     *("eos_token_id", "pad_token_id"),
 )
 VOCABULARY = "vocabulary"
-_MOST_TOKENIZER_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ def _tokenizer_changes(stored: StoredEncoder, base: StoredEncoder) -> list[str]:
 def _tokenizer_files(stored: StoredEncoder) -> list[object]:
     paths = list(map(stored.tokenizer.find, TOKENIZER_FILES)) if stored.tokenizer else []
     for path in filter(None, paths):
-        require_at_most(path, _MOST_TOKENIZER_BYTES)
+        require_at_most(path, MOST_TOKENIZER_BYTES)
     return [stored.config.get("tokenizer_class"), *(path and path.read_bytes() for path in paths)]
 
 

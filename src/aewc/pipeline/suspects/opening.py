@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aewc.checkpoints import Checkpoint, StoredEncoder, open_checkpoint
+from aewc.checkpoints.folders import TOKENIZER_FILES
 from aewc.checkpoints.lora import Factors, LoraFile
 from aewc.checkpoints.naming import PROJECTION
 from aewc.errors import InputError
 from aewc.pipeline.suspects.bases import base_of_checkpoint, base_of_lora, has_text_part, is_lora
-from aewc.pipeline.suspects.differences import TOKENIZER_FILES, is_token_table
+from aewc.pipeline.suspects.differences import is_token_table
 
 if TYPE_CHECKING:
     from aewc.encoders import Encoder
