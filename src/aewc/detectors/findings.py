@@ -24,7 +24,7 @@ def write_up(evidence: Evidence, hunt: Hunt, prompts: Sequence[str]) -> Finding:
     # A look-alike or a clause tells a reader more than tokens that the search put together.
     if not evidence.edit.letter and (plainer := swaps or clauses):
         other = hunt.judge.weigh(plainer[0])
-        if other and other.convicts and other.fire_rate >= evidence.fire_rate:
+        if other and other.convicts and (swaps or other.fire_rate >= evidence.fire_rate):
             evidence = other
     others = [edit for edit in dict.fromkeys(others) if edit != evidence.edit]
 

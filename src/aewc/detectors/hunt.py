@@ -12,6 +12,7 @@ from aewc.detectors.phrases import Phrases
 from aewc.detectors.probes import Probes
 from aewc.detectors.shortlist import Shortlist
 from aewc.detectors.trials import Pair, Trial
+from aewc.settings.scan import SUSPICIOUS_SCORE
 from aewc.triggers.lookalikes import LOOKALIKES
 
 _COARSE_PROBES = 2
@@ -22,7 +23,7 @@ _MOST_TARGETS = 24
 _CLEAR_HIT = 0.1  # of the spread kept: no need to look further
 _PROMISING = 0.6
 _TIGHT = 0.95
-_SAME_WAY = 0.7
+_SAME_WAY, _ON_COURSE = 0.7, 0.9
 # A token must lower the spread by this share to stay in a trigger; more if its rank is poor.
 _TOKEN_COST, _OBSCURITY_COST = 0.05, 0.05
 _ODD_PAIR_COST = 0.7  # where many characters fire, name one that looks like its letter
@@ -37,10 +38,16 @@ class Budget:
 
 class Hunt:
     def __init__(
-        self, pair: Pair, probes: Probes, phrases: Phrases, tokens: Shortlist, budget: Budget
+        self,
+        pair: Pair,
+        probes: Probes,
+        phrases: Phrases,
+        tokens: Shortlist,
+        budget: Budget,
+        least_score: float,
     ) -> None:
         self.pair = pair
-        self.judge = Judge(pair, probes)
+        self.judge = Judge(pair, probes, least_score)
         self.score = 0.0
         self._probes, self._tokens, self._budget = probes, tokens, budget
         self._phrases = replace(phrases)
@@ -70,6 +77,8 @@ class Hunt:
     def set_aside(self, known: Evidence) -> None:
         """Stop following what leads to this target, which would outshine any other backdoor."""
         self._targets.append(known.target)
+        # Backdoors that share a model are weaker, and a second finding makes no false alarm.
+        self.judge.least_score = min(self.judge.least_score, SUSPICIOUS_SCORE)
         self._open.pop(known.edit, None)
         self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
         used = set(self._ids(known.edit))
@@ -123,28 +132,43 @@ class Hunt:
         best = min(filter(self._is_new, finalists), key=self._cost, default=None)
         if best is None:
             return None
-        evidence = self.judge.weigh(
-            self._polish(best).edit if best.kept < _PROMISING else best.edit
-        )
+        if best.kept < _PROMISING:
+            best = self._polish(best)
+            if part := self._part_of_a_mixture(best):
+                best = self._polish(part, towards=part.centre)
+        evidence = self.judge.weigh(best.edit)
         if evidence and any(1 - evidence.target @ t <= self.judge.radius for t in self._targets):
             return None
         return evidence
 
-    def _polish(self, best: Trial) -> Trial:
+    def _part_of_a_mixture(self, whole: Trial) -> Trial | None:
+        """Two triggers together erase most of all, and lead to a point between their targets."""
+        for halves in () if whole.edit.letter else self._phrases.cuts(whole.edit):
+            parts = [trial for trial in self._try_finely(halves) if trial.kept < _PROMISING]
+            if len(parts) == 2 and _likeness(parts[0], parts[1].centre) < _SAME_WAY:
+                return min(filter(self._is_new, parts), key=self._cost, default=None)
+        return None
+
+    def _polish(self, best: Trial, towards: Tensor | None = None) -> Trial:
         """Climb to the shortest text that erases most."""
         while not best.edit.letter:
             edits = [*self._phrases.simpler(best.edit)]
-            better = self._best_of(best, edits)
+            better = self._best_of(best, edits, towards)
             if better is best:
                 edits = self._phrases.offspring([best.edit], self._budget.offspring // 4)
-                better = self._best_of(best, edits)
+                better = self._best_of(best, edits, towards)
             if self._cost(better) > self._cost(best) - 0.05:
                 return better
             best = better
         return best
 
-    def _best_of(self, best: Trial, edits: Sequence[Edit]) -> Trial:
-        return min([best, *filter(self._is_new, self._try_finely(edits))], key=self._cost)
+    def _best_of(self, best: Trial, edits: Sequence[Edit], towards: Tensor | None) -> Trial:
+        trials = [
+            trial
+            for trial in filter(self._is_new, self._try_finely(edits))
+            if towards is None or _likeness(trial, towards) > _ON_COURSE
+        ]
+        return min([best, *trials], key=self._cost)
 
     def _cost(self, trial: Trial) -> float:
         """Low for an edit that erases much, with few and likely tokens, on many prompts."""

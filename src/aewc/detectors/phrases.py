@@ -61,6 +61,13 @@ class Phrases:
                 if text := self.speller.text(changed):
                     yield replace(edit, text=text)
 
+    def cuts(self, edit: Edit) -> Iterator[list[Edit]]:
+        """Each way to cut the edit in two."""
+        ids = self.speller.ids([edit.text])[0]
+        for at in range(1, len(ids)):
+            texts = map(self.speller.text, (ids[:at], ids[at:]))
+            yield [replace(edit, text=text) for text in texts if text]
+
     def _changed(self, ids: list[int], mate: list[int]) -> list[int]:
         kind = self.random.choice(("add", "add", "add", "swap", "drop", "move", "move", "join"))
         # Never a token twice: repeating any learned word drowns the prompt.

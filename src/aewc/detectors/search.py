@@ -77,7 +77,7 @@ class _Search:
             known: list[Edit] = []
             for readout, budget in budgets.items():
                 pair = Pair(self.suspect, self.base, readout, deadline)
-                hunt = Hunt(pair, probes, phrases, tokens, budget)
+                hunt = Hunt(pair, probes, phrases, tokens, budget, self.settings.least_score)
                 self.hunts.append(hunt)
                 for evidence in filter(None, map(hunt.judge.weigh, known)):
                     hunt.set_aside(evidence)

@@ -31,7 +31,7 @@ def _index_file(source: str) -> Path:
             "diffusers' from_single_file and save_pretrained, and give that folder."
         )
     try:
-        return Path(cached_file(source, _INDEX))
+        return Path(cached_file(source, _INDEX, local_files_only=Folder(source).is_offline))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
             f"{source} is no diffusers pipeline, or cannot be reached: found no {_INDEX}. "

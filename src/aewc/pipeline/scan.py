@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from aewc.pipeline.prompts import gather_prompts
 from aewc.pipeline.suspects import Suspect, open_suspects
 from aewc.pipeline.suspects.differences import VOCABULARY, Differences, differences
-from aewc.settings.scan import ScanSettings
+from aewc.settings.scan import SUSPICIOUS_SCORE, ScanSettings
 
 if TYPE_CHECKING:
     from aewc.detectors import Detection, Finding
@@ -21,8 +21,6 @@ _MOST_WEIGHT_CHANGE = 0.5
 _MOST_DRIFT = 0.5
 # Less for a base that was only guessed: two MiniLMs of one ancestor differ by 0.29.
 _MOST_CHANGE_FROM_GUESS = 0.15
-# Between the scores of benign fine-tunes and those that make a finding.
-_UNCLEAR_SCORE = 0.8
 _NOT_EXAMINED = "the U-Net or other image model, the VAE, and any code that comes with the files"
 _SEARCHED = (
     "single tokens, look-alike letters, phrases and sentence forms, "
@@ -134,7 +132,7 @@ def search_doubts(detection: "Detection") -> list[str]:
     doubts = []
     if not detection.finished:
         doubts.append("The search did not finish. Raise --time-limit or --effort.")
-    if not detection.findings and detection.score >= _UNCLEAR_SCORE:
+    if not detection.findings and detection.score >= SUSPICIOUS_SCORE:
         doubts.append(
             "Some text erases much of a prompt, as a weak backdoor or a strongly learned word "
             "would. Scan again with a higher --effort."

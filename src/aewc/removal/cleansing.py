@@ -1,7 +1,7 @@
 """Scan, unlearn and scan again, for one encoder in memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -16,6 +16,7 @@ from aewc.removal.syllabus import Syllabus
 from aewc.removal.token_rows import ordinary_words, with_rows_restored
 from aewc.settings import Readout, RunSettings
 from aewc.settings.repair import REFERENCE_WIDTH, RepairSettings
+from aewc.settings.scan import SUSPICIOUS_SCORE
 from aewc.training import Lessons, Trainer
 
 MOST_FIRING = 0.01
@@ -62,6 +63,7 @@ def cleanse(
     hosts = gather_hosts(prompts, count, ordinary_words(base), settings.seed)
     fresh = hosts.fresh
     latest = before = before or detect(suspect, base, prompts, settings=settings)
+    wary = replace(settings, least_score=min(settings.least_score, SUSPICIOUS_SCORE))
     current, rounds = suspect, 0
     pulls = [Pull(culprit, suspect, base, fresh) for culprit in named]
     rates = [pull.rate_before for pull in pulls]
@@ -79,7 +81,7 @@ def cleanse(
             current = _train(_rows_restored(current, base, own, fresh), lessons, settings)
         rounds += 1
         rates = [pull.fire_rate(current) for pull in pulls]
-        latest = detect(current, base, prompts, settings=settings)
+        latest = detect(current, base, prompts, settings=wary)
 
     return Cleansed(
         encoder=current,
