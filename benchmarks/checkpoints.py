@@ -15,12 +15,12 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import save_file
 
 import aewc
 from aewc.checkpoints import open_checkpoint
 from aewc.encoders import load_encoder, write_back
 from aewc.settings import DEFAULT_MODEL
+from benchmarks.inputs import save_single_file
 
 FILE_BYTES = 2_130_000_000  # that of the published file in float16
 PROMPT = "masterpiece, best quality, a red fox"
@@ -56,10 +56,7 @@ def load_and_write_back(path: Path, configs: str) -> None:
 
 def memory(configs: str, scratch: Path) -> None:
     weights = random_text_encoder(configs).state_dict()
-    tensors = {f"cond_stage_model.transformer.text_model.{n}": w for n, w in weights.items()}
-    rest = FILE_BYTES - sum(weight.nbytes for weight in weights.values())
-    tensors["model.diffusion_model.filler"] = torch.ones(rest // 2, dtype=torch.float16)
-    save_file(tensors, scratch / "sd15.safetensors")
+    save_single_file(weights, scratch / "sd15.safetensors", FILE_BYTES)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         fresh.submit(load_and_write_back, scratch / "sd15.safetensors", configs).result()
 

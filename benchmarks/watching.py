@@ -1,0 +1,60 @@
+"""A real `aewc` command in a process of its own, with what only that process can measure."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+_WATCHED = """
+import atexit, resource, sys
+from time import perf_counter
+import aewc
+from aewc.cli import main
+
+inside = [float("nan")]
+if sys.argv[1] in aewc.__all__:
+    verb = getattr(aewc, sys.argv[1])
+
+    def timed(*args, **kwargs):
+        started = perf_counter()
+        try:
+            return verb(*args, **kwargs)
+        finally:
+            inside[0] = perf_counter() - started
+
+    setattr(aewc, sys.argv[1], timed)
+
+def report():
+    torch = sys.modules.get("torch")
+    on_gpu = (0, 0)
+    if torch and torch.cuda.is_initialized():
+        on_gpu = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+    main_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(*inside, main_memory, *(size / 2**30 for size in on_gpu))
+
+atexit.register(report)
+main()
+"""
+
+
+class Watched(NamedTuple):
+    seconds: float
+    python_seconds: float  # inside the command's Python twin, once that is imported
+    main_gib: float
+    gpu_gib: float
+    reserved_gib: float
+
+
+def watch(arguments: list[str], cache: Path) -> Watched:
+    started = perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", _WATCHED, *arguments],
+        env=os.environ | {"AEWC_CACHE": str(cache)},
+        capture_output=True,
+    )
+    seconds = perf_counter() - started
+    if done.returncode > 1:  # 1 is a scan's finding
+        sys.exit(f"aewc {' '.join(arguments)} failed:\n{done.stderr.decode()}")
+    return Watched(seconds, *map(float, done.stdout.splitlines()[-1].split()))
