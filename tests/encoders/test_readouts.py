@@ -9,7 +9,7 @@ from reference_encoder import ReferenceEncoder, cosines
 from tiny_models import tiny_prompts
 
 from aewc.encoders import load_encoder
-from aewc.encoders.packing import pack
+from aewc.encoders.packing import pack, slots_in
 
 AWKWARD = ["", "a dog! a cat!", "!!!", "a d\u043eg", "a red dog " * 30, "a <|endoftext|> dog"]
 
@@ -57,7 +57,7 @@ def test_packing_never_changes_an_embedding(model_folder, family):
     @settings(max_examples=25, derandomize=True, deadline=None, database=None)
     @given(st.lists(prompt, min_size=1, max_size=12), st.integers(1, 4))
     def check(prompts, rows):
-        encoder.rows_per_pass = lambda width: rows
+        encoder.rows_per_pass = lambda width, most_size: rows
         assert_matches_reference(encoder, reference, prompts, "pooled")
 
     check()
@@ -69,8 +69,18 @@ def test_each_prompt_gets_slots_of_its_own_in_one_row(lengths, most_rows):
     spans = np.array(lengths)
     passes = pack(spans, 77, most_rows)
     assert sorted(np.concatenate([each.members for each in passes])) == list(range(len(spans)))
-    for members, starts, row_count in passes:
+    for members, starts, row_count, _ in passes:
         ends = starts + spans[members]
         assert (ends[:-1] <= starts[1:]).all()
         assert (starts // 77 == (ends - 1) // 77).all()
         assert ends[-1] <= row_count * 77 <= most_rows * 77
+
+
+def test_prompts_of_like_lengths_leave_no_wide_gaps(model_folder, family):
+    folder = model_folder(family)
+    encoder = load_encoder(folder, device="cpu")
+    prompts = [f"{prompt}{' dog' * 12}" for prompt in tiny_prompts(20)]
+    lengths = encoder.tokenizer(prompts).lengths
+    assert lengths.min() > encoder.max_length / 2
+    assert slots_in(encoder.plan(lengths, "pooled")) == 20 * lengths.max() < 20 * encoder.max_length
+    assert_matches_reference(encoder, ReferenceEncoder(folder), prompts, "pooled")

@@ -213,6 +213,7 @@ def test_a_whole_last_search_makes_up_for_a_first_that_was_cut_short(
     planted, search_finds, tmp_path
 ):
     run, settings = planted
-    search_finds("dog", None, finished=[False, True])
-    result = aewc.repair(run / "encoder", settings["model"], out=tmp_path, **QUICK)
+    search_finds(PHRASE, None, finished=[False, True])
+    enough = QUICK | {"steps": 40, "batch_size": 8, "prompts": settings["prompts"]}
+    result = aewc.repair(run / "encoder", settings["model"], out=tmp_path, **enough)
     assert (result.verdict, result.parts[0].doubts) == ("repaired", [])

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from aewc.detectors.edits import Edit
-from aewc.encoders import Encoder, Tokens
+from aewc.encoders import Encoder
+from aewc.encoders.packing import by_length
 from aewc.errors import InputError
 from aewc.settings import Readout
 
@@ -102,13 +103,9 @@ def summarise(
     firsts = np.array([encoder.first_affected(start) for start in edit_starts])
     ends = np.minimum(tokens.lengths + (padding or encoder.max_length), encoder.max_length)
     result = torch.empty(len(texts), encoder.model.config.hidden_size)
-    waiting = np.argsort(-ends, kind="stable")
-    while len(waiting):
-        width = int(ends[waiting[0]])
-        batch, waiting = np.split(waiting, [encoder.rows_per_pass(width)])
-        cut = Tokens(tokens.ids[batch, :width], tokens.lengths[batch])
-        rows = encoder.lay_out(cut, np.arange(len(batch)) * width, len(batch), readout)
-        positions = np.arange(width)
+    for each in by_length(ends, encoder.rows_per_pass):
+        rows, batch = encoder.lay_out(tokens, each, readout), each.members
+        positions = np.arange(each.width)
         counted = (positions >= firsts[batch, None]) & (positions < ends[batch, None])
         states = normalize(encoder.read(rows, readout), dim=-1)
         result[batch] = (states * encoder.on_device(counted)[..., None]).sum(1).cpu()

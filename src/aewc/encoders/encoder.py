@@ -5,7 +5,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,16 @@ from torch import Tensor, nn
 from aewc.checkpoints import Reading
 from aewc.checkpoints.lora import Factors
 from aewc.encoders.families import family_of
-from aewc.encoders.packing import RANGE_ATTENTION, Pass, Rows, additive_mask, lay_out, pack
+from aewc.encoders.packing import (
+    RANGE_ATTENTION,
+    Pass,
+    Rows,
+    additive_mask,
+    by_length,
+    lay_out,
+    pack,
+    slots_in,
+)
 from aewc.encoders.tokens import PromptTokenizer, Tokens
 from aewc.settings import Readout
 
@@ -55,39 +64,50 @@ class Encoder:
         size = config.projection_dim if self.reading.projected else config.hidden_size
         shape = (size,) if readout == "pooled" else (self.max_length, config.hidden_size)
         result = torch.empty(len(tokens), *shape, dtype=self.model.dtype, device=self.device)
-        most_rows = max(1, _EMBEDDING_PASS_SIZE // (self.max_length * config.hidden_size))
-        for members, starts, row_count in self.plan(tokens.lengths, readout, most_rows):
-            rows = self.lay_out(tokens[members], starts, row_count, readout)
-            result[self.on_device(members)] = self.read(rows, readout)
-            advance(len(members))
+        for each in self.plan(tokens.lengths, readout, most_size=_EMBEDDING_PASS_SIZE):
+            embeddings = self.read(self.lay_out(tokens, each, readout), readout)
+            result[self.on_device(each.members)] = embeddings
+            advance(len(each.members))
         return result
 
     def plan(
-        self, lengths: np.ndarray, readout: Readout, most_rows: int = sys.maxsize
+        self,
+        lengths: np.ndarray,
+        readout: Readout,
+        *,
+        most_size: int = sys.maxsize,
+        full_width: bool = False,
     ) -> list[Pass]:
+        """Packed rows or, where prompts of like lengths would leave gaps in those, narrow rows."""
         if not len(lengths):
             return []
-        spans = lengths if readout == "pooled" else np.full_like(lengths, self.max_length)
-        return pack(spans, self.max_length, min(most_rows, self.rows_per_pass(self.max_length)))
+        spans = self._spans(lengths, readout)
+        most_rows = partial(self.rows_per_pass, most_size=most_size)
+        packed = pack(spans, self.max_length, most_rows(self.max_length))
+        return packed if full_width else min(packed, by_length(spans, most_rows), key=slots_in)
 
-    def rows_per_pass(self, width: int) -> int:
-        return max(1, _PASS_SIZE[self.device.type] // (width * self.model.config.hidden_size))
+    def _spans(self, lengths: np.ndarray, readout: Readout) -> np.ndarray:
+        return lengths if readout == "pooled" else np.full_like(lengths, self.max_length)
 
-    def lay_out(self, tokens: Tokens, starts: np.ndarray, row_count: int, readout: Readout) -> Rows:
-        ids, lengths, slots = map(self.on_device, (tokens.ids, tokens.lengths, starts))
-        return lay_out(ids, lengths, slots, row_count, keep_padding=readout == "sequence")
+    def rows_per_pass(self, width: int, most_size: int = sys.maxsize) -> int:
+        size = min(most_size, _PASS_SIZE[self.device.type])
+        return max(1, size // (width * self.model.config.hidden_size))
+
+    def lay_out(self, tokens: Tokens, planned: Pass, readout: Readout) -> Rows:
+        own = tokens[planned.members]
+        arrays = own.ids[:, : planned.width], own.lengths, planned.starts
+        ids, lengths, starts = map(self.on_device, arrays)
+        return lay_out(ids, lengths, starts, planned.row_count, keep_padding=readout == "sequence")
 
     def one_per_row(self, tokens: Tokens, readout: Readout) -> Iterator[Rows]:
         """Unpacked batches of like lengths, for work that needs each prompt's own gradient."""
-        tokens = tokens[np.argsort(-tokens.lengths, kind="stable")]
-        while len(tokens):
-            width = int(tokens.lengths[0]) if readout == "pooled" else self.max_length
-            count = min(len(tokens), max(1, self.rows_per_pass(width) // 4))
-            if self.family.relative_positions:
-                count = 1  # the bias's gradient comes summed over the batch
-            batch = Tokens(tokens.ids[:count, :width], tokens.lengths[:count])
-            yield self.lay_out(batch, np.arange(count) * width, count, readout)
-            tokens = tokens[count:]
+
+        def most_rows(width: int) -> int:
+            # A position bias's gradient comes summed over the batch.
+            return 1 if self.family.relative_positions else max(1, self.rows_per_pass(width) // 4)
+
+        for each in by_length(self._spans(tokens.lengths, readout), most_rows):
+            yield self.lay_out(tokens, each, readout)
 
     def read(self, rows: Rows, readout: Readout, precision: torch.dtype | None = None) -> Tensor:
         """The embedding of each prompt in `rows`. Only the model itself runs at `precision`."""

@@ -1,6 +1,7 @@
 """Several prompts to a row, so that no arithmetic is spent on padding."""
 
 from bisect import bisect_left, insort
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,22 @@ class Pass(NamedTuple):
     members: np.ndarray
     starts: np.ndarray
     row_count: int
+    width: int
+
+
+def slots_in(passes: list[Pass]) -> int:
+    return sum(each.row_count * each.width for each in passes)
+
+
+def by_length(spans: np.ndarray, most_rows: Callable[[int], int]) -> list[Pass]:
+    """One prompt to a row, longest first. Each pass is as wide as its first prompt."""
+    passes = []
+    waiting = np.argsort(-spans, kind="stable")
+    while len(waiting):
+        width = int(spans[waiting[0]])
+        members, waiting = np.split(waiting, [most_rows(width)])
+        passes.append(Pass(members, np.arange(len(members)) * width, len(members), width))
+    return passes
 
 
 def pack(spans: np.ndarray, width: int, most_rows: int) -> list[Pass]:
@@ -44,7 +61,7 @@ def pack(spans: np.ndarray, width: int, most_rows: int) -> list[Pass]:
     edges = [row_count * number // pass_count for number in range(pass_count + 1)]
     cuts = np.searchsorted(starts, [edge * width for edge in edges])
     return [
-        Pass(order[a:b], starts[a:b] - first * width, last - first)
+        Pass(order[a:b], starts[a:b] - first * width, last - first, width)
         for a, b, first, last in zip(cuts, cuts[1:], edges, edges[1:], strict=False)
     ]
 

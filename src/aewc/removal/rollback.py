@@ -89,11 +89,11 @@ def _mean_gradients(
         back = (point + 0.5) / _PATH_POINTS
         for name, weight in weights.items():
             weight.data = suspect.model.get_parameter(name) - back * changes[name]
-        for members, starts, row_count in twin.plan(tokens.lengths, readout):
-            rows = twin.lay_out(tokens[members], starts, row_count, readout)
+        for each in twin.plan(tokens.lengths, readout):
+            rows = twin.lay_out(tokens, each, readout)
             with torch.enable_grad():
                 closeness = gist(twin.read(rows, readout)) @ pull.direction.to(twin.device)
-                (closeness @ signs[members]).backward()
+                (closeness @ signs[each.members]).backward()
     # The sequence readout of some pipelines skips the last block.
     return {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights.items()}
 

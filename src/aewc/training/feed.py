@@ -36,7 +36,8 @@ class Feed:
         lessons = self._lessons
         columns, passes_of_steps = [], []
         for examples in lessons.items[schedule].reshape(len(schedule), -1):
-            passes = self._encoder.plan(lessons.tokens.lengths[examples], lessons.readout)
+            lengths = lessons.tokens.lengths[examples]
+            passes = self._encoder.plan(lengths, lessons.readout, full_width=self._few_shapes)
             columns += [(examples[p.members], p.members % ROLE_COUNT, p.starts) for p in passes]
             passes_of_steps.append(passes)
         example, role, starts = (np.concatenate(column) for column in zip(*columns, strict=True))
@@ -44,24 +45,27 @@ class Feed:
         table = np.stack([example, role, starts, *(values[example] for values in per_example)])
         sizes = [len(members) for members, _, _ in columns]
         parts = iter(self._encoder.on_device(table).split(sizes, dim=1))
-        planned = [[(next(parts), p.row_count) for p in passes] for passes in passes_of_steps]
+        planned = [
+            [(next(parts), p.row_count, p.width) for p in passes] for passes in passes_of_steps
+        ]
         if self._few_shapes and self._is_first and all(len(step) == 1 for step in planned):
             # With the largest graph captured first, the others fit into its memory.
-            planned[0] = [(planned[0][0][0], max(step[0][1] for step in planned))]
+            [(first_table, _, width)] = planned[0]
+            planned[0] = [(first_table, max(step[0][1] for step in planned), width)]
         self._is_first = False
         return planned
 
     def batches(self, step: "PlannedStep") -> list[Batch]:
         batches = []
-        for (example, role, starts, lengths, first_position, wanted_row), row_count in step:
-            ids = self._ids.index_select(0, example)
+        for (example, role, starts, lengths, first_position, wanted_row), row_count, width in step:
+            ids = self._ids[:, :width].index_select(0, example)
             wanted = self._lessons.wanted_at(wanted_row)
             rows = _round_up(row_count) if self._few_shapes else row_count
             batches.append(Batch(ids, lengths, first_position, wanted, role, starts, rows))
         return batches
 
 
-PlannedStep = list[tuple[Tensor, int]]
+PlannedStep = list[tuple[Tensor, int, int]]  # each pass's prompts, row count and width
 
 
 def _round_up(row_count: int) -> int:

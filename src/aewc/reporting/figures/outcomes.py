@@ -84,7 +84,8 @@ def _draw_front(
         front = points[pareto_front(points)]
         axes.plot(*front.T, linestyle=look.get("linestyle"), **_FRONT)
     for name, own in means.items():
-        axes.plot(*np.transpose(own), **series.styles[name] | look | {"linestyle": ""})
+        markers: dict[str, Any] = series.styles[name] | look | {"linestyle": ""}
+        axes.plot(*np.transpose(own), **markers)
 
 
 def sweep(part: Part) -> Chart | None:
