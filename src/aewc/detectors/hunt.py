@@ -19,7 +19,8 @@ _COARSE_PROBES = 2
 _FINE_PROBES = 5
 _PARENTS = 12
 _FINALISTS = 8
-_MOST_TARGETS = 24
+# Each costs a further round, and a backdoor that fires on its parts has any number of them.
+_MOST_REMNANTS = 2
 _CLEAR_HIT = 0.1  # of the spread kept: no need to look further
 _PROMISING = 0.6
 _TIGHT = 0.95
@@ -59,13 +60,15 @@ class Hunt:
 
     def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Evidence]:
         self._try(seeds)
-        while len(self._targets) < _MOST_TARGETS:
+        remnants = 0
+        while remnants < _MOST_REMNANTS:
             evidence = self._next()
             self.score = max(self.score, evidence.score if evidence else 0)
             if not (evidence and evidence.convicts):
                 return
             is_remnant = self._is_remnant(evidence)
             self.set_aside(evidence)
+            remnants = remnants + 1 if is_remnant else 0
             if not is_remnant:
                 yield evidence
 
