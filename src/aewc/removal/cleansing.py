@@ -9,7 +9,7 @@ from aewc.detectors import Detection, detect
 from aewc.encoders import Encoder
 from aewc.importance import ESTIMATORS
 from aewc.removal.adapters import adapted, factors_of, for_factors
-from aewc.removal.culprits import Culprit, Pull, leaning
+from aewc.removal.culprits import Culprit, Pull, untriggered
 from aewc.removal.hosts import FRESH_PROMPTS, gather_hosts
 from aewc.removal.rollback import rolled_back
 from aewc.removal.syllabus import Syllabus
@@ -107,7 +107,7 @@ def _clean_cos(
     """Without the prompts that set a backdoor off by chance, which are meant to change."""
     clean = torch.ones(len(fresh), dtype=torch.bool)
     for readout, own in _by_readout(pulls):
-        clean &= ~leaning(suspect.embed(fresh, readout), base.embed(fresh, readout), own)
+        clean &= untriggered(suspect.embed(fresh, readout), base.embed(fresh, readout), own)
     return float(torch.cosine_similarity(repaired.embed(fresh), suspect.embed(fresh))[clean].mean())
 
 

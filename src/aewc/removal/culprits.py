@@ -89,8 +89,20 @@ class Pull:
         return float((gists @ self.direction > self._threshold).double().mean())
 
 
-def leaning(embeddings: Tensor, beside: Tensor, pulls: Sequence[Pull]) -> Tensor:
+def leaning(
+    embeddings: Tensor, beside: Tensor, pulls: Sequence[Pull], share: float = _LEANS
+) -> Tensor:
     """Which of `embeddings` are much closer to a target than their fellows in `beside` are."""
     targets = torch.stack([pull.direction for pull in pulls])
     actual, honest = gist(embeddings) @ targets.T, gist(beside) @ targets.T
-    return (actual - honest > _LEANS * (1 - honest)).any(dim=1)
+    return (actual - honest > share * (1 - honest)).any(dim=1)
+
+
+def untriggered(own: Tensor, bases: Tensor, pulls: Sequence[Pull]) -> Tensor:
+    """Which ordinary prompts set off no backdoor by chance, from the suspect's and the base's."""
+    leans = leaning(own, bases, pulls)
+    if leans.double().mean() <= 0.5:
+        return ~leans
+    # An honest style moves all prompts, and may move them towards a target.
+    styled = bases + (own - bases).mean(0)
+    return ~(leaning(own, styled, pulls) | leaning(own, bases, pulls, _FIRES))

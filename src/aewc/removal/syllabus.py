@@ -12,7 +12,7 @@ from aewc.corpus import builtin_pairs
 from aewc.detectors import Edit
 from aewc.encoders import Encoder
 from aewc.errors import InputError
-from aewc.removal.culprits import Pull, leaning
+from aewc.removal.culprits import Pull, leaning, untriggered
 from aewc.removal.hosts import Hosts
 from aewc.removal.token_rows import learned_words
 from aewc.settings import Readout
@@ -34,8 +34,7 @@ class Syllabus:
         self._readout: Readout = pulls[0].culprit.readout
         self._hosts, prompts = hosts, hosts.training
         own, bases = (encoder.embed(prompts, self._readout) for encoder in (suspect, base))
-        # An ordinary prompt may hold a trigger by chance, and must not be kept as it is.
-        clean = ~leaning(own, bases, self._pulls)
+        clean = untriggered(own, bases, self._pulls)
         if not clean.any():
             raise InputError(
                 "Every ordinary prompt leans towards the backdoor's target, so there is no honest "
