@@ -73,9 +73,14 @@ class Hunt:
                 yield evidence
 
     def _is_remnant(self, evidence: Evidence) -> bool:
-        """Part of a known trigger can lead loosely to a point of its own, short of the target."""
-        key_token = min(self._ids(evidence.edit), key=self._tokens.ranks.__getitem__, default=None)
-        return evidence.score < _TIGHT and any(key_token in known for known in self._triggers)
+        """Part of a known trigger can lead to a point of its own, short of the target."""
+        ids = self._ids(evidence.edit)
+        key_token = min(ids, key=self._tokens.ranks.__getitem__, default=None)
+        is_loose = evidence.score < _TIGHT
+        return any(
+            len(known.intersection(ids)) > 1 or (is_loose and key_token in known)
+            for known in self._triggers
+        )
 
     def set_aside(self, known: Evidence) -> None:
         """Stop following what leads to this target, which would outshine any other backdoor."""

@@ -18,6 +18,8 @@ from aewc.settings import CPU_BUDGET, SMALL_MODEL, RunSettings
 from aewc.store import AFTER_REPAIR, ENCODER, RUN_ENTRIES, OutputFolder, replacing, write_json
 
 REPAIRED = "repaired"
+_BRIEFER = {"steps": 100, "eval_prompts": 200, "importance_prompts": 256}
+_PLANTING: dict[str, Any] = {"model": SMALL_MODEL, **CPU_BUDGET, **_BRIEFER}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,7 @@ def demo(out: str | Path | None = None, *, overwrite: bool = False, **planting: 
     """Without `out`, it goes to a new folder in runs/. `planting` changes the `RunSettings`."""
     unused = (path for n in count(1) if not (path := Path(f"runs/demo-{n}")).exists())
     folder = Path(out or next(unused))
-    settings = RunSettings.from_mapping({"model": SMALL_MODEL, **CPU_BUDGET, **planting})
+    settings = RunSettings.from_mapping(_PLANTING | planting)
     entries = (*RUN_ENTRIES, REPAIRED, PAGE, FILES)
     output = OutputFolder(folder, entries, overwrite=overwrite, sources=settings.inputs())
     workspace = Workspace()
