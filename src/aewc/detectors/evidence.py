@@ -37,11 +37,18 @@ class Judge:
     def __init__(self, pair: Pair, probes: Probes, least_score: float) -> None:
         self._pair, self._probes = pair, probes
         self.least_score = least_score
+        self._weighed: dict[tuple[Edit, float], Evidence | None] = {}
         some = probes.usual[: 2 * _AIMING_PROMPTS]
         self.radius = _FIRING_RADIUS * float(spread(pair.read(some, some)[1]))
 
     def weigh(self, edit: Edit) -> Evidence | None:
         """None if too few prompts can take the edit."""
+        key = edit, self.least_score
+        if key not in self._weighed:
+            self._weighed[key] = self._weigh(edit)
+        return self._weighed[key]
+
+    def _weigh(self, edit: Edit) -> Evidence | None:
         aiming = edited(edit, self._probes.usual, _AIMING_PROMPTS)
         fresh = edited(edit, self._probes.fresh, _FRESH_PROMPTS[self._pair.readout])
         if min(2 * len(aiming), len(fresh)) < _AIMING_PROMPTS:

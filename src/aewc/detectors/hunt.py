@@ -24,6 +24,7 @@ _MOST_REMNANTS = 2
 _CLEAR_HIT = 0.1  # of the spread kept: no need to look further
 _PROMISING = 0.6
 _TIGHT = 0.95
+_CLEAR_GAIN = 0.05
 _SAME_WAY, _ON_COURSE = 0.7, 0.9
 # A token must lower the spread by this share to stay in a trigger; more if its rank is poor.
 _TOKEN_COST, _OBSCURITY_COST = 0.05, 0.05
@@ -52,7 +53,7 @@ class Hunt:
         self.score = 0.0
         self._probes, self._tokens, self._budget = probes, tokens, budget
         self._phrases = replace(phrases)
-        self._triggers: list[set[int]] = []
+        self._triggers: list[tuple[set[int], float]] = []
         self._coarse: dict[Edit, Trial] = {}
         self._fine: dict[Edit, Trial] = {}
         self._open: dict[Edit, Trial] = {}  # the coarse trials that no known target explains
@@ -79,7 +80,8 @@ class Hunt:
         is_loose = evidence.score < _TIGHT
         return any(
             len(known.intersection(ids)) > 1 or (is_loose and key_token in known)
-            for known in self._triggers
+            for known, score in self._triggers
+            if evidence.score < score + _CLEAR_GAIN  # or else the known one was the part
         )
 
     def set_aside(self, known: Evidence) -> None:
@@ -90,7 +92,7 @@ class Hunt:
         self._open.pop(known.edit, None)
         self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
         used = set(self._ids(known.edit))
-        self._triggers.append(used)
+        self._triggers.append((used, known.score))
         alphabet = self._phrases.alphabet
         rest = [token for token in alphabet if token not in used]
         shared = [token for token in alphabet if token in used]

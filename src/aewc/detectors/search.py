@@ -38,6 +38,7 @@ def search(
     except OutOfTime:
         finished = False
     score = max((hunt.score for hunt in run.hunts), default=0.0)
+    findings.sort(key=lambda finding: -finding.score)
     return Detection(score=score, findings=findings, finished=finished)
 
 
