@@ -80,9 +80,11 @@ def fit(student: Encoder, tokens: Tokens, wanted: Tensor, steps: int, seed: int)
     batches = np.random.default_rng(seed).integers(len(tokens), size=(steps, 64))
     with progress_bar("Distilling", steps) as advance:
         for batch in batches:
-            for members, starts, row_count in student.plan(tokens.lengths[batch], "pooled"):
-                rows = student.lay_out(tokens[batch[members]], starts, row_count, "pooled")
-                distance = cosine_distance(student.read(rows, "pooled"), wanted[batch[members]])
+            for each in student.plan(tokens.lengths[batch], "pooled"):
+                rows = student.lay_out(tokens[batch[each.members]], starts, row_count, "pooled")
+                distance = cosine_distance(
+                    student.read(rows, "pooled"), wanted[batch[each.members]]
+                )
                 (distance.sum() / len(batch)).backward()
             optimiser.step()
             optimiser.zero_grad()

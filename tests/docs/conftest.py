@@ -60,7 +60,9 @@ def stand_ins(tmp_path_factory):
 def code_blocks():
     """`code_blocks("docs/scan.md")` is the page's (language, code) pairs."""
     fenced = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-    return lambda page: fenced.findall((ROOT / page).read_text("utf-8"))
+    # The commands under this heading need public data and hours.
+    figures = re.compile(r"^## Figures$.*?(?=^## )", re.MULTILINE | re.DOTALL)
+    return lambda page: fenced.findall(figures.sub("", (ROOT / page).read_text("utf-8")))
 
 
 @pytest.fixture

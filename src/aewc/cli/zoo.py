@@ -79,7 +79,7 @@ def _show_detectors(detectors: dict[str, Any], rate: float) -> None:
     }
     overall = [scores.overall for scores in detectors.values()]
     rows = [[label, *(_figure(getattr(r, key)) for r in overall)] for key, label in labels.items()]
-    rows.append(["Inconclusive", *(str(row.unfinished) for row in overall)])
+    rows.append(["Unfinished searches", *(str(row.unfinished) for row in overall)])
     rows.append(["Median seconds", *(f"{row.median_seconds:.2f}" for row in overall)])
     say_table(["", *detectors], rows)
     for name, scores in detectors.items():
