@@ -81,10 +81,8 @@ def fit(student: Encoder, tokens: Tokens, wanted: Tensor, steps: int, seed: int)
     with progress_bar("Distilling", steps) as advance:
         for batch in batches:
             for each in student.plan(tokens.lengths[batch], "pooled"):
-                rows = student.lay_out(tokens[batch[each.members]], starts, row_count, "pooled")
-                distance = cosine_distance(
-                    student.read(rows, "pooled"), wanted[batch[each.members]]
-                )
+                actual = student.read(student.lay_out(tokens[batch], each, "pooled"), "pooled")
+                distance = cosine_distance(actual, wanted[batch[each.members]])
                 (distance.sum() / len(batch)).backward()
             optimiser.step()
             optimiser.zero_grad()
