@@ -148,7 +148,7 @@ def test_scaled_mse(trainer, folder, readout):
 @pytest.mark.parametrize("mode", ["rap", "adaptive"])
 def test_step_split_into_passes(trainer, folder, mode, readout, monkeypatch):
     rows = {"pooled": 2, "sequence": 5}[readout]
-    monkeypatch.setattr(Encoder, "rows_per_pass", lambda self, width: rows)
+    monkeypatch.setattr(Encoder, "rows_per_pass", lambda self, width, most_size=None: rows)
     assert_follows_reference(trainer, folder, settings_for(mode, readout=readout))
 
 
