@@ -47,7 +47,7 @@ def load_and_write_back(path: Path, configs: str) -> None:
         )
 
     encoder = load_encoder(path, tokenizer=configs, device="cpu")
-    size = sum(weight.nbytes for weight in encoder.model.parameters())
+    size = encoder.nbytes
     report(f"Loaded from {path.stat().st_size / 1e9:.2f} GB")
     stored = open_checkpoint(path, tokenizer=configs).encoder()
     write_back(encoder, stored, path.with_stem("copy"), {})

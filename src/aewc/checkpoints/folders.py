@@ -57,6 +57,13 @@ class Folder:
         path = self.find(name)
         return None if path is None else read_json_object(path)
 
+    def tokenizer_files(self) -> list[Path | None]:
+        """Each of `TOKENIZER_FILES`, or None where it is absent. One that is too large raises."""
+        paths = [self.find(name) for name in TOKENIZER_FILES]
+        for path in filter(None, paths):
+            require_at_most(path, MOST_TOKENIZER_BYTES)
+        return paths
+
     def weight_files(self, variant: str) -> list[Path]:
         """One file or its shards; none if the folder lacks this variant."""
         if whole := self.find(f"model{variant}.safetensors"):

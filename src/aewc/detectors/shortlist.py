@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from aewc.encoders import Encoder, Tokens
-from aewc.encoders.packing import Pass
+from aewc.encoders.packing import unpacked
 
 _RANK = 32
 _FIRST_LAYERS = 3  # query, key and value: the only ones that see a token without its neighbours
@@ -149,8 +149,7 @@ def _responses(
         for layer in filters:
             hooks.enter_context(layer.register_forward_pre_hook(listen))
         for batch in np.split(np.arange(len(soups)), edges):
-            one_per_row = Pass(batch, np.arange(len(batch)) * width, len(batch), width)
-            suspect.read(suspect.lay_out(soups, one_per_row, "sequence"), "sequence")
+            suspect.read(suspect.lay_out(soups, unpacked(batch, width), "sequence"), "sequence")
     back = order.argsort().to(suspect.device)
     return [
         {layer: _standard(values.flatten()[back].log()) for layer, values in store.items()}

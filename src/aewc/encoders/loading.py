@@ -11,12 +11,7 @@ from torch import nn
 from transformers.utils import logging
 
 from aewc.checkpoints import Reading, StoredEncoder, open_checkpoint
-from aewc.checkpoints.folders import (
-    MOST_TOKENIZER_BYTES,
-    TOKENIZER_FILES,
-    VOCABULARIES,
-    require_at_most,
-)
+from aewc.checkpoints.folders import VOCABULARIES
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.naming import PROJECTION
 from aewc.encoders.devices import pick_device
@@ -76,8 +71,8 @@ def load_tokenizer(stored: StoredEncoder) -> Any:
             f"Cannot find the tokenizer of {stored.source}{f' in {folder}' if folder else ''}. "
             "Name its folder, or its pipeline's, with --tokenizer."
         )
-    for path in filter(None, map(folder.find, TOKENIZER_FILES if folder.is_local else ())):
-        require_at_most(path, MOST_TOKENIZER_BYTES)
+    if folder.is_local:
+        folder.tokenizer_files()  # refuses one that is too large
     # A single file's tokenizer may be borrowed from a family that pads otherwise.
     pad_token = stored.reading.pad_token if stored.folder is None else None
     config = _config(stored)

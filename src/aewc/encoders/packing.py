@@ -26,6 +26,10 @@ def slots_in(passes: list[Pass]) -> int:
     return sum(each.row_count * each.width for each in passes)
 
 
+def unpacked(members: np.ndarray, width: int) -> Pass:
+    return Pass(members, np.arange(len(members)) * width, len(members), width)
+
+
 def by_length(spans: np.ndarray, most_rows: Callable[[int], int]) -> list[Pass]:
     """One prompt to a row, longest first. Each pass is as wide as its first prompt."""
     passes = []
@@ -33,7 +37,7 @@ def by_length(spans: np.ndarray, most_rows: Callable[[int], int]) -> list[Pass]:
     while len(waiting):
         width = int(spans[waiting[0]])
         members, waiting = np.split(waiting, [most_rows(width)])
-        passes.append(Pass(members, np.arange(len(members)) * width, len(members), width))
+        passes.append(unpacked(members, width))
     return passes
 
 

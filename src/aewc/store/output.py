@@ -22,7 +22,7 @@ class OutputFolder:
         sources: Iterable[str] = (),
     ) -> None:
         self.path = Path(path)
-        self._entries = [self.path / name for name in dict.fromkeys((MANIFEST, *names))]
+        self._entries = [self.path / name for name in (MANIFEST, *names)]
         self._overwrite = overwrite
         for source in sources:
             self._refuse_to_touch(Path(source))

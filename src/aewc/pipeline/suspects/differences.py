@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from aewc.checkpoints import StoredEncoder
-from aewc.checkpoints.folders import MOST_TOKENIZER_BYTES, TOKENIZER_FILES, require_at_most
 from aewc.checkpoints.naming import T5_TOKENS, block_number
 from aewc.errors import InputError
 
@@ -89,9 +88,7 @@ def _tokenizer_changes(stored: StoredEncoder, base: StoredEncoder) -> list[str]:
 
 
 def _tokenizer_files(stored: StoredEncoder) -> list[object]:
-    paths = list(map(stored.tokenizer.find, TOKENIZER_FILES)) if stored.tokenizer else []
-    for path in filter(None, paths):
-        require_at_most(path, MOST_TOKENIZER_BYTES)
+    paths = stored.tokenizer.tokenizer_files() if stored.tokenizer else []
     return [stored.config.get("tokenizer_class"), *(path and path.read_bytes() for path in paths)]
 
 
