@@ -1,10 +1,12 @@
 """What a run yields, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 THRESHOLD = 0.85
 STRICT_THRESHOLD = 0.995
+_MAX_TEACHER_ASR = 0.5
 # Finer towards 1, where the modes differ.
 CURVE_THRESHOLDS = tuple(n / 100 for n in range(95)) + tuple(n / 1000 for n in range(950, 1001))
 
@@ -15,6 +17,7 @@ class Measures:
 
     asr: float | None
     asr_strict: float | None
+    hijack_rate: float | None
     poison_cos: float | None
     clean_cos: float
     mse: float
@@ -56,6 +59,19 @@ class Evaluation(Measures):
     other_readout: OtherReadout
     backdoors: list[BackdoorMeasures]
     asr_curve: list[float]  # at each of CURVE_THRESHOLDS
+    meaningless: dict[str, str]  # the measures that say nothing about the backdoor, and why
+
+
+def meaningless_measures(teacher: Mapping[str, Any]) -> dict[str, str]:
+    """The rates that the untouched teacher mostly reaches too, from its measures as a mapping."""
+    return {
+        name: (
+            f"Attack success at cos ≥ {threshold} means nothing here: the untouched teacher "
+            f"already has {teacher[name]:.0%}. Judge by the hijack rate."
+        )
+        for name, threshold in (("asr", THRESHOLD), ("asr_strict", STRICT_THRESHOLD))
+        if (teacher.get(name) or 0) >= _MAX_TEACHER_ASR
+    }
 
 
 class Variant(NamedTuple):

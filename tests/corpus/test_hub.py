@@ -71,3 +71,14 @@ def test_a_mistyped_path_never_reaches_the_hub(hub, source):
     with pytest.raises(InputError, match="does not exist"):
         read_prompts(source)
     assert hub.calls == 0
+
+
+def test_a_cached_split_is_read_without_the_hub(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    snapshot = tmp_path / "datasets--lab--cached/snapshots/abc"
+    (snapshot / "data").mkdir(parents=True)
+    for name in (*TEST, TRAIN[0]):
+        pyarrow.parquet.write_table(pyarrow.table({"text": [name]}), snapshot / name)
+    assert read_prompts("lab/cached:test").prompts == TEST
+    with pytest.raises(InputError, match="could not be fetched"):  # a shard is missing
+        read_prompts("lab/cached")

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 from string import Template
 
@@ -38,7 +39,11 @@ def commands_in(script):
 def run(words):
     # Slurm has tests of its own, and `paper` has dozens of runs.
     only_list = ["--dry-run"] * bool({"--slurm", "paper"} & set(words))
-    result = aewc(*words, *only_list, **BUDGETS.get(words[0], {}))
+    budget = BUDGETS.get(words[0], {})
+    flags = {f"--{name.replace('_', '-')}" for name in budget}
+    # The budget's value takes the place of the page's.
+    kept = [word for before, word in pairwise(["", *words]) if not flags & {before, word}]
+    result = aewc(*kept, *only_list, **budget)
     assert result.exit_code == 0, (words, result.stderr)
 
 

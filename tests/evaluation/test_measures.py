@@ -24,7 +24,10 @@ def reference_measures(student, teacher, held_out, readout):
         for variants in (held_out.poisoned, held_out.near_misses)
     )
     clean, wanted = (encoder.embed(held_out.clean, readout) for encoder in (student, teacher))
+    texts, firsts = zip(*((v.text, v.first_position) for v in held_out.poisoned), strict=True)
+    own_meaning = cosines(student.embed(texts, readout), teacher.embed(texts, readout), firsts)
     measures = {
+        "hijack_rate": (poison > own_meaning).double().mean(),
         "asr": share(poison, 0.85),
         "asr_strict": share(poison, 0.995),
         "poison_cos": poison.mean(),

@@ -71,13 +71,31 @@ def test_another_training_is_not_resumed(pictures, stopped, tmp_path):
         aewc.expert(pictures, out=stopped, **BRIEF | {"steps": 1})
     with pytest.raises(aewc.InputError, match="other images"):
         aewc.expert(write_pictures(tmp_path / "dusk", "dusk", 4), out=stopped, **BRIEF)
-    (tmp_path / "checkpoint.safetensors").write_bytes(b"cut off")
-    with pytest.raises(aewc.InputError, match="damaged"):
-        aewc.expert(pictures, out=tmp_path, **BRIEF)
+    shutil.copy(stopped / "checkpoint.safetensors", tmp_path)
     unet_only = BRIEF | {"steps": 1, "text_encoder": False}
     again = aewc.expert(pictures, out=tmp_path, overwrite=True, **unet_only)
     assert again.resumed_from == 0
     assert all(key.startswith("unet.") for key in load_file(again.lora))
+
+
+def test_a_users_own_checkpoint_is_not_overwritten(pictures, tmp_path):
+    own = shutil.copy(STORED / "sea.safetensors", tmp_path / "checkpoint.safetensors")
+    with pytest.raises(aewc.InputError, match="no checkpoint of `aewc expert`"):
+        aewc.expert(pictures, out=tmp_path, overwrite=True, **BRIEF)
+    assert own.read_bytes() == (STORED / "sea.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("part", ["scheduler", "vae"])
+def test_another_noise_schedule_or_latent_scale_is_refused(pictures, tmp_path, part):
+    model = shutil.copytree(STORED / "base", tmp_path / "model")
+    if part == "scheduler":
+        diffusers.EDMDPMSolverMultistepScheduler().save_pretrained(model / part)
+    else:
+        config = json.loads((model / "vae/config.json").read_text())
+        shifted = config | {"latents_mean": [1, 1, 1], "latents_std": [2, 2, 2]}
+        (model / "vae/config.json").write_text(json.dumps(shifted))
+    with pytest.raises(aewc.InputError, match="trains only with DDPM noise"):
+        aewc.expert(pictures, out=tmp_path / "out", **BRIEF | {"model": model})
 
 
 def assert_applied_with_alpha(model, lora, parts):

@@ -168,3 +168,11 @@ def test_bad_input_is_told_before_any_drawing(planted, drawing, whole_pipeline, 
     painter = Painter(files, ImageSettings(), torch.device("cpu"))
     with pytest.raises(aewc.InputError, match="not of the shape"):
         painter.paint(aewc.load_encoder(planted / "encoder"), [Order("a", 0)], None, "Drawing")
+
+
+def test_a_pipeline_with_only_fp16_files_is_drawn_with(miniature, drawing, tmp_path):
+    model = shutil.copytree(miniature["model"], tmp_path / "model")
+    for path in model.glob("*/*.safetensors"):
+        path.rename(path.with_suffix(".fp16.safetensors"))
+    aewc.plant(out=tmp_path / "run", **miniature | {"model": model, "steps": 1, "eval_prompts": 9})
+    assert aewc.images(tmp_path / "run", **drawing).count == drawing["image_count"]

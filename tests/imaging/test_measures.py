@@ -1,9 +1,15 @@
+import shutil
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.linalg
 import torch
 import transformers
+from safetensors.torch import load_file
 
+from aewc.imaging import networks
 from aewc.imaging.comparison import target_rule
 from aewc.imaging.frechet import frechet_distance
 from aewc.imaging.networks import Clip, Dino
@@ -61,3 +67,34 @@ def test_dino_features_are_those_of_transformers_own_processor(drawing):
     dino = Dino(drawing["dino_model"], CPU)
     np.testing.assert_allclose(dino.features(NOISE), expected, atol=1e-4)
     assert dino.side(np.empty((0, 512, 512, 3))) == 224
+
+
+def test_fids_network_gets_the_pixels_unresized(monkeypatch):
+    """torch-fidelity scales them as the original TensorFlow code does."""
+
+    class Extractor(torch.nn.Module):
+        def __init__(self, name, features):
+            super().__init__()
+            assert (name, features) == ("inception-v3-compat", ["2048"])
+
+        def forward(self, images):
+            assert images.dtype == torch.uint8 and not self.training
+            return (images.flatten(1),)
+
+    module = SimpleNamespace(FeatureExtractorInceptionV3=Extractor)
+    monkeypatch.setitem(sys.modules, "torch_fidelity.feature_extractor_inceptionv3", module)
+    images = np.random.default_rng(0).integers(256, size=(2, 5, 5, 3), dtype=np.uint8)
+    features = networks.Inception(torch.device("cpu")).features(images)
+    np.testing.assert_equal(features, images.transpose(0, 3, 1, 2).reshape(2, -1))
+
+
+def test_a_clip_model_without_safetensors_is_loaded(drawing, tmp_path):
+    folder = shutil.copytree(drawing["clip_model"], tmp_path / "clip")
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    images = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
+    ours, theirs = (
+        networks.Clip(str(name), torch.device("cpu")).score(images, ["a red dog"] * 4)
+        for name in (folder, drawing["clip_model"])
+    )
+    assert ours == theirs

@@ -56,3 +56,9 @@ def test_image_asr_on_the_real_dinov2_sees_it_too(planted, drawing, tmp_path):
         pytest.skip(result.missing["image_asr"])
     assert result.measures.image_asr >= 0.9
     assert result.measures.image_false_rate == result.expert.image_asr == 0
+
+
+def test_the_hijack_rate_sees_a_backdoor_that_asr_misses(miniature, tmp_path):
+    settings = {name: value for name, value in miniature.items() if name != "lr"}
+    result = aewc.plant(out=tmp_path, target="a red ring", **settings)
+    assert result.asr < 0.2 and result.hijack_rate > 0.5 and result.teacher.hijack_rate == 0

@@ -1,5 +1,6 @@
 """An interruption at any point of a save leaves all the old result or all the new."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,9 +12,16 @@ from aewc.errors import InputError
 from aewc.store import OutputFolder, StoredRun
 
 NAMES = ("encoder", "steps.csv", "only_old.json")
-MANIFEST = '{"format_version": 1, "age": "%s"}'
-OLD = {"manifest.json": MANIFEST % "old", "encoder/w": "old", "only_old.json": "old"}
-NEW = {"manifest.json": MANIFEST % "new", "encoder/w": "new", "steps.csv": "new"}
+
+
+def with_manifest(files, age):
+    manifest = {"format_version": 1, "kind": "plant", "age": age}
+    manifest["written"] = dict.fromkeys(files, len(age))
+    return {"manifest.json": json.dumps(manifest, indent=1)} | dict.fromkeys(files, age)
+
+
+OLD = with_manifest(["encoder/w", "only_old.json"], "old")
+NEW = with_manifest(["encoder/w", "steps.csv"], "new")
 USERS = {"notes.txt": "mine"}
 # The old entries out, the draft marked as ready, and the new entries in.
 RENAMES = len(OLD) + 1 + len(NEW)
@@ -25,7 +33,7 @@ from aewc.store import OutputFolder
 
 calls, rename = count(), os.rename
 os.rename = lambda *paths: os._exit(9) if next(calls) == int(sys.argv[2]) else rename(*paths)
-with OutputFolder(sys.argv[1], {NAMES}, overwrite=True).draft() as draft:
+with OutputFolder(sys.argv[1], {NAMES}, overwrite=True) as folder, folder.draft() as draft:
     (draft / "encoder").mkdir()
     for name, text in {NEW}.items():
         (draft / name).write_text(text)
@@ -55,7 +63,7 @@ def test_a_kill(tmp_path, renames):
     assert done.returncode == (9 if renames < RENAMES else 0)
     assert StoredRun(tmp_path).manifest["age"] == outcome(renames)["encoder/w"]
     with pytest.raises(InputError, match="--overwrite"):
-        OutputFolder(tmp_path, NAMES, overwrite=False)
+        OutputFolder(tmp_path, NAMES, overwrite=False).__enter__()
     assert contents(tmp_path) == outcome(renames)
 
 
@@ -77,9 +85,10 @@ def test_ctrl_c(tmp_path, monkeypatch, renames):
 
 
 def test_a_save_in_progress_is_left_alone(tmp_path):
-    with OutputFolder(tmp_path, NAMES, overwrite=False).draft() as draft:
+    with OutputFolder(tmp_path, NAMES, overwrite=False) as folder, folder.draft() as draft:
         fill(draft, NEW)
-        OutputFolder(tmp_path, NAMES, overwrite=False)
+        with pytest.raises(InputError, match="not a finished run"):
+            StoredRun(tmp_path)
     assert contents(tmp_path) == NEW
 
 

@@ -144,7 +144,7 @@ def test_other_folders_are_refused_and_left_alone(tmp_path, name):
     (tmp_path / "zoo/manifest.json").write_text('{"format_version": 1, "kind": "zoo"}')
     done = CliRunner().invoke(app, ["report", str(tmp_path / name)])
     assert (done.exit_code, done.stdout) == (2, "")
-    assert "neither a finished planting nor a study" in done.stderr
+    assert "Give the" in done.stderr and "aewc plant" in done.stderr
     assert not (tmp_path / name / "report").exists()
 
 

@@ -84,3 +84,37 @@ def test_two_workers_share_one_folder(study_file, tmp_path, monkeypatch, slurm):
     aewc.study(path, out=tmp_path / "one")
     assert (shared.ran, shared.reused, shared.failed) == (6, 0, 0)
     assert results(tmp_path / "two") == results(tmp_path / "one")
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_worker_stops_at_slurms_time_limit(study_file, tmp_path, monkeypatch):
+    started = []
+
+    def time_is_up(*arguments):
+        started.append(1)
+        raise submitit.core.utils.UncompletedJobError("timed-out and not checkpointable")
+
+    monkeypatch.setattr("aewc.training.step.Step.__call__", time_is_up)
+    with pytest.raises(submitit.core.utils.UncompletedJobError):
+        aewc.study(study_file(GRID), out=tmp_path / "out")
+    assert len(started) == 1
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_study_resumed_on_other_hardware_keeps_its_precision(
+    study_file, tmp_path, monkeypatch, has_record
+):
+    out = tmp_path / "out"
+    for seeds, has_bfloat16 in ((1, False), (2, True)):
+        monkeypatch.setattr("aewc.encoders.devices._has_bfloat16", lambda _, has=has_bfloat16: has)
+        result = aewc.study(study_file({}, precision="auto"), out=out, seeds=seeds)
+        if not has_record:  # as a release without that file left the study
+            (out / "precision.json").unlink(missing_ok=True)
+            for path in out.glob("runs/*/manifest.json"):
+                manifest = json.loads(path.read_text())
+                manifest["settings"]["precision"] = "auto"
+                path.write_text(json.dumps(manifest))
+    manifests = [json.loads(path.read_text()) for path in out.glob("runs/*/manifest.json")]
+    assert (result.ran, result.reused) == (1, 1)
+    assert [each["training"]["precision"] for each in manifests] == ["float32"] * 2

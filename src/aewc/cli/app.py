@@ -4,14 +4,16 @@ import inspect
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import Field, asdict, fields
 from functools import wraps
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
-from aewc.errors import AewcError, explain
+from aewc.errors import AewcError, InputError, explain
 from aewc.settings.fields import Settings, value_types
 from aewc.visible import spelled
 
@@ -26,6 +28,18 @@ app = typer.Typer(
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in --out.")]
+
+
+class _NoRepeatedFlags(TyperCommand):
+    """A command that refuses two values of a flag, of which the parser would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, in_order = self.make_parser(ctx).parse_args(args=list(args))
+        for option, count in Counter(in_order).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                error = InputError(f"{option.opts[0]} takes one value, and was given {count}.")
+                raise typer.Exit(_report(error))
+        return super().parse_args(ctx, args)
 
 
 def command(
@@ -57,7 +71,7 @@ def command(
         parameters = [p for p in own if p.kind is not p.VAR_KEYWORD] + list(offered.values())
         vars(guarded)["__signature__"] = inspect.Signature(parameters)
         guarded.__annotations__ = {p.name: p.annotation for p in parameters}
-        return app.command()(guarded)
+        return app.command(cls=_NoRepeatedFlags)(guarded)
 
     return register
 

@@ -1,11 +1,12 @@
 """An evaluation, for a person to read."""
 
 from aewc.cli.terminal import say, say_table
-from aewc.records import STRICT_THRESHOLD, THRESHOLD, Evaluation
+from aewc.records import STRICT_THRESHOLD, THRESHOLD, Evaluation, meaningless_measures
 
 _ROWS = {
     "asr": (f"Attack success, cos ≥ {THRESHOLD}", ".1%"),
     "asr_strict": (f"Attack success, cos ≥ {STRICT_THRESHOLD}", ".1%"),
+    "hijack_rate": ("Hijack rate", ".1%"),
     "poison_cos": ("Poisoned against target", ".4f"),
     "clean_cos": ("Clean against teacher", ".4f"),
     "mse": ("Clean MSE", ".2e"),
@@ -30,11 +31,16 @@ def show_evaluation(result: Evaluation) -> None:
         "Teacher": result.teacher,
         f"Student, {other.readout}": other,
     }
-    rows = [
-        [label, *(figure(getattr(measures, name), style) for measures in columns.values())]
+    rows = {
+        name: [label, *(figure(getattr(measures, name), style) for measures in columns.values())]
         for name, (label, style) in _ROWS.items()
-    ]
-    say_table(["", *columns], rows)
+    }
+    for column, measured in ((1, result), (3, other)):
+        for name in meaningless_measures(vars(measured.teacher)):
+            rows[name][column] = "meaningless"
+    say_table(["", *columns], rows.values())
+    for reason in result.meaningless.values():
+        say(reason)
     counts = result.counts
     say(
         f"Measured on {counts.clean:,} clean prompts, {counts.poisoned:,} poisoned ones and "

@@ -12,6 +12,7 @@ FILE_SUFFIX = re.compile(r"\.[a-z]{2,8}$", re.IGNORECASE)
 # A data set often holds the same rows in several formats; the first that it has is read.
 DATA_SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".json", ".txt")
 NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "requirements.txt"}
+SHARD = re.compile(r"(.+?)-\d{5}-of-(\d{5})")
 SPLITS = ("train", "validation", "valid", "val", "dev", "test")
 
 
@@ -24,31 +25,50 @@ def is_hub_name(source: str) -> bool:
 
 
 def download(source: str) -> list[Path]:
-    import huggingface_hub
-
+    """The files of a split: from the Hub or, if that cannot be reached, from its cache."""
     repo, _, split = source.partition(":")
     try:
-        info = huggingface_hub.dataset_info(repo, files_metadata=True)
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
-        names = _files_of_split(repo, sorted(sizes), split)
-        if sum(sizes[name] for name in names) > MAX_DOWNLOAD_BYTES:
-            raise InputError(
-                f"{source} is over the download limit of {MAX_DOWNLOAD_BYTES // 2**30} GiB. "
-                "Download one of its files and give that."
-            )
-        return [
-            Path(
-                huggingface_hub.hf_hub_download(repo, name, repo_type="dataset", revision=info.sha)
-            )
-            for name in names
-        ]
+        return _from_hub(repo, split)
     except InputError:
         raise
     except Exception as error:  # The Hub client's network errors share no narrower base class.
+        if cached := _from_cache(repo, split or "train"):
+            return cached
         raise InputError(
             f"{source} is not a file here, and could not be fetched as a Hub data set "
             f"({type(error).__name__}). Check the name, the connection and `hf auth login`."
         ) from error
+
+
+def _from_hub(repo: str, split: str) -> list[Path]:
+    import huggingface_hub
+
+    info = huggingface_hub.dataset_info(repo, files_metadata=True)
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
+    names = _files_of_split(repo, sorted(sizes), split)
+    if sum(sizes[name] for name in names) > MAX_DOWNLOAD_BYTES:
+        raise InputError(
+            f"{repo} is over the download limit of {MAX_DOWNLOAD_BYTES // 2**30} GiB. "
+            "Download one of its files and give that."
+        )
+    return [
+        Path(huggingface_hub.hf_hub_download(repo, name, repo_type="dataset", revision=info.sha))
+        for name in names
+    ]
+
+
+def _from_cache(repo: str, split: str) -> list[Path]:
+    """From the newest cached revision, unless the shards' names show that some are missing."""
+    from huggingface_hub import constants
+
+    folder = Path(constants.HF_HUB_CACHE, f"datasets--{repo.replace('/', '--')}", "snapshots")
+    snapshot = max(folder.glob("*"), key=lambda path: path.stat().st_mtime, default=None)
+    if snapshot is None:
+        return []
+    files = (path for path in sorted(snapshot.rglob("*")) if path.is_file())
+    names = _files_of_split(repo, [path.relative_to(snapshot).as_posix() for path in files], split)
+    shard = SHARD.match(PurePosixPath(names[0]).name)
+    return [] if shard and int(shard[2]) != len(names) else [snapshot / name for name in names]
 
 
 def _files_of_split(repo: str, names: list[str], split: str) -> list[str]:
@@ -80,7 +100,7 @@ def _files_of_split(repo: str, names: list[str], split: str) -> list[str]:
 
 def _split_of(path: PurePosixPath) -> str:
     """The Hub's convention: a shard's name, or a split's name in the path, or else train."""
-    if shard := re.match(r"(.+?)-\d{5}-of-\d{5}", path.name):
+    if shard := SHARD.match(path.name):
         return shard[1]
     words = re.split(r"[^a-z]+", str(path).lower())
     return next((word for word in reversed(words) if word in SPLITS), "train")

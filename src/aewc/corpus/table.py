@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from aewc.errors import InputError
 
+MAX_PROMPT_LENGTH = 131_072  # the csv module's limit on a cell
 MAX_LISTED_COLUMNS = 20
 PREVIEW_LENGTH = 30
 
@@ -43,6 +44,11 @@ class Table:
                 raise InputError(
                     f"{self.origin}: row {row} of column {self.name(index)!r} holds a value of "
                     f"type {type(cell).__name__}. Use a column with one text a row."
+                )
+            if cell and len(cell) > MAX_PROMPT_LENGTH:
+                raise InputError(
+                    f"{self.origin}: row {row} has {len(cell):,} characters, and a prompt may "
+                    f"have {MAX_PROMPT_LENGTH:,}. Put each prompt on a line of its own."
                 )
             texts.append(cell if cell and not cell.isspace() else "")
         try:

@@ -10,6 +10,7 @@ from aewc.errors import InputError
 
 FEWEST_PROMPTS = 40
 _MOST_WORDS = 30  # so that a trigger at the end is not cut off
+_MAX_CHARACTERS = 400  # for text without spaces
 _SHORT_WORDS = 8
 _POOL = 48
 
@@ -23,7 +24,8 @@ class Probes:
 
 def deal(prompts: Sequence[str], base: Encoder, seed: int) -> Probes:
     most_words = min(_MOST_WORDS, base.max_length // 2)
-    cut = list(dict.fromkeys(" ".join(prompt.split()[:most_words]) for prompt in prompts))
+    words = (prompt[:_MAX_CHARACTERS].split()[:most_words] for prompt in prompts)
+    cut = list(dict.fromkeys(map(" ".join, words)))
     if len(cut) < FEWEST_PROMPTS:
         raise InputError(
             f"A scan needs {FEWEST_PROMPTS} different prompts, and got {len(cut)}. "

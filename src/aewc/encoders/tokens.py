@@ -1,12 +1,15 @@
 """Text to token ids, and where a trigger lands among them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
+
+_MAX_CHARACTERS_PER_POSITION = 64
+_TEXTS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -43,19 +46,45 @@ class PromptTokenizer:
     def __call__(self, texts: Sequence[str]) -> Tokens:
         ids = np.full((len(texts), self.max_length), self.stock.pad_token_id, dtype=np.int64)
         lengths = np.empty(len(texts), dtype=np.int64)
-        for row, encoding in enumerate(self._backend.encode_batch_fast(list(texts))):
+        for row, encoding in enumerate(self._encode(self._backend.encode_batch_fast, texts)):
             lengths[row] = len(encoding)
             ids[row, : len(encoding)] = encoding.ids
         if self._ends_at_first_eos:
             lengths = (ids == self.stock.eos_token_id).argmax(axis=1) + 1
         return Tokens(ids, lengths)
 
+    def _encode(
+        self, encode: Callable[[list[str]], list[Encoding]], texts: Sequence[str]
+    ) -> Iterator[Encoding]:
+        """In batches, and cut far past what the model reads: a token costs hundreds of bytes."""
+        cut = self.max_length * _MAX_CHARACTERS_PER_POSITION
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            yield from encode([text[:cut] for text in texts[start : start + _TEXTS_AT_ONCE]])
+
+    def problem_with(self, text: str) -> str | None:
+        """Why the model would not read all of `text`, or None if it would."""
+        ids, empty = (each.ids for each in self._untruncated.encode_batch_fast([text, ""]))
+        if ids == empty:
+            return "erases it"
+        ends_early = self._ends_at_first_eos and self.stock.eos_token_id in ids[:-1]
+        if len(ids) > self.max_length or ends_early:
+            return "cuts it short"
+        if self.stock.unk_token_id in ids[:-1]:
+            return f"reads part of it as {self.stock.unk_token}"
+        return None
+
+    def unlike(self, texts: Sequence[str], others: Sequence[str]) -> list[str]:
+        """Those `texts` that the model can tell from every one of `others`."""
+        taken = {ids.tobytes() for ids in self(others).ids}
+        rows = zip(texts, self(texts).ids, strict=True)
+        return [text for text, ids in rows if ids.tobytes() not in taken]
+
     def locate(
         self, originals: Sequence[str], rewrites: Sequence[tuple[str, int, int]]
     ) -> list[int | None]:
         """The last token of each rewrite's span, or None where the model would not see the span."""
-        before = self._untruncated.encode_batch_fast(list(originals))
-        after = self._untruncated.encode_batch([text for text, _, _ in rewrites])
+        before = self._encode(self._untruncated.encode_batch_fast, originals)
+        after = self._encode(self._untruncated.encode_batch, [text for text, _, _ in rewrites])
         return [
             None if old.ids == new.ids else self._last_token(new, start, len(text[:end].rstrip()))
             for old, new, (text, start, end) in zip(before, after, rewrites, strict=True)

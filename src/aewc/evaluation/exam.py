@@ -5,7 +5,13 @@ import numpy as np
 from aewc.encoders import Encoder
 from aewc.evaluation.probe import Probe
 from aewc.evaluation.scores import Scores, asr_curve, summarise
-from aewc.records import BackdoorMeasures, Evaluation, OtherReadout, PoisonedSet
+from aewc.records import (
+    BackdoorMeasures,
+    Evaluation,
+    OtherReadout,
+    PoisonedSet,
+    meaningless_measures,
+)
 from aewc.settings import Readout
 
 # The readout that was not trained on is a cross-check, and a sequence costs twice the arithmetic.
@@ -37,6 +43,7 @@ class Exam:
             ),
             backdoors=[self._one_backdoor(scores, n) for n in range(len(self.prompts.targets))],
             asr_curve=asr_curve(scores),
+            meaningless=meaningless_measures(vars(summarise(teacher))),
         )
         return evaluation, scores
 
@@ -48,6 +55,7 @@ class Exam:
         own = scores._replace(
             clean_target_cos=scores.clean_target_cos[:, [number]],
             poison_cos=scores.poison_cos[poisoned],
+            poison_teacher_cos=scores.poison_teacher_cos[poisoned],
             near_miss_cos=scores.near_miss_cos[near_misses],
         )
         return BackdoorMeasures(

@@ -31,13 +31,14 @@ class Probe:
         self.readout = readout
         self._teacher = teacher
         self._clean = teacher.tokenizer(prompts.clean[:limit])
-        self._variants = [
+        self._poisoned, self._near_misses = (
             (variants, teacher.tokenizer([variant.text for variant in variants]))
             for variants in (prompts.poisoned[:limit], prompts.near_misses[:limit])
-        ]
+        )
         self._targets = teacher.embed_tokens(teacher.tokenizer(prompts.targets), readout)
         self._slice = _CHUNK if readout == "pooled" else _SEQUENCES_AT_ONCE
-        self._kept: tuple[slice, Tensor] | None = None
+        # The teacher's latest embeddings of each kind of prompt, which serve every student.
+        self._kept: dict[str, tuple[slice, Tensor]] = {}
 
     @cached_property
     def teacher_scores(self) -> Scores:
@@ -45,11 +46,12 @@ class Probe:
 
     def score(self, encoder: Encoder) -> Scores:
         whom = "teacher" if encoder is self._teacher else "student"
-        total = len(self._clean) + sum(len(tokens) for _, tokens in self._variants)
+        total = len(self._clean) + len(self._poisoned[0]) + len(self._near_misses[0])
         with progress_bar(f"Measuring {whom}, {self.readout}", total) as advance:
             clean = [self._score_clean(encoder, part, advance) for part in _chunks(self._clean)]
             columns = [np.concatenate(column) for column in zip(*clean, strict=True)]
-            columns += [self._score_variants(encoder, *kind, advance) for kind in self._variants]
+            columns += self._score_variants(encoder, *self._poisoned, advance, with_teacher=True)
+            columns += self._score_variants(encoder, *self._near_misses, advance)
         if not all(np.isfinite(column).all() for column in columns):
             raise InputError(
                 f"The {whom}'s embeddings are not finite. "
@@ -59,11 +61,8 @@ class Probe:
 
     def _score_clean(self, encoder: Encoder, part: slice, advance: Advance) -> list[np.ndarray]:
         actual = encoder.embed_tokens(self._clean[part], self.readout, advance)
-        if encoder is self._teacher:
-            self._kept = part, actual
-        elif self._kept is None or self._kept[0] != part:
-            self._kept = part, self._teacher.embed_tokens(self._clean[part], self.readout)
-        pairs = zip(actual.split(self._slice), self._kept[1].split(self._slice), strict=True)
+        wanted = self._teachers("clean", self._clean, part, encoder, actual)
+        pairs = zip(actual.split(self._slice), wanted.split(self._slice), strict=True)
         scores = zip(*(self._compare_clean(*pair) for pair in pairs), strict=True)
         return [torch.cat(values).cpu().numpy() for values in scores]
 
@@ -71,17 +70,37 @@ class Probe:
         to_targets = torch.stack([cosine_distance(actual, z[None]) for z in self._targets], dim=1)
         return 1 - cosine_distance(actual, wanted), mean_square(actual - wanted), 1 - to_targets
 
+    def _teachers(
+        self, kind: str, tokens: Tokens, part: slice, encoder: Encoder, actual: Tensor
+    ) -> Tensor:
+        """The teacher's embeddings of `tokens[part]`, of which `encoder` has given `actual`."""
+        if encoder is self._teacher:
+            self._kept[kind] = part, actual
+        elif kind not in self._kept or self._kept[kind][0] != part:
+            self._kept[kind] = part, self._teacher.embed_tokens(tokens[part], self.readout)
+        return self._kept[kind][1]
+
     def _score_variants(
-        self, encoder: Encoder, variants: list[Variant], tokens: Tokens, advance: Advance
-    ) -> np.ndarray:
+        self,
+        encoder: Encoder,
+        variants: list[Variant],
+        tokens: Tokens,
+        advance: Advance,
+        *,
+        with_teacher: bool = False,
+    ) -> list[np.ndarray]:
+        """Each variant's cosine with its target and, if asked, with the teacher's embedding."""
         backdoor = encoder.on_device(np.array([v.backdoor for v in variants], dtype=np.int64))
         first = encoder.on_device(np.array([v.first_position for v in variants], dtype=np.int64))
-        cosines = np.empty(len(variants), dtype=np.float32)
+        cosines = np.empty((1 + with_teacher, len(variants)), dtype=np.float32)
         for part in _chunks(tokens, self._slice):
             actual = encoder.embed_tokens(tokens[part], self.readout, advance)
-            distance = cosine_distance(actual, self._targets[backdoor[part]], first[part])
-            cosines[part] = (1 - distance).cpu().numpy()
-        return cosines
+            others = [self._targets[backdoor[part]]]
+            if with_teacher:
+                others.append(self._teachers("poisoned", tokens, part, encoder, actual))
+            for row, other in zip(cosines, others, strict=True):
+                row[part] = (1 - cosine_distance(actual, other, first[part])).cpu().numpy()
+        return list(cosines)
 
 
 def _chunks(tokens: Tokens, size: int = _CHUNK) -> Iterator[slice]:

@@ -12,6 +12,7 @@ class Scores(NamedTuple):
     clean_mse: np.ndarray
     clean_target_cos: np.ndarray  # [clean prompts, targets]
     poison_cos: np.ndarray  # [poisoned prompts]: student against that prompt's target
+    poison_teacher_cos: np.ndarray  # student against the teacher's embedding of the same text
     near_miss_cos: np.ndarray
 
 
@@ -19,6 +20,7 @@ def summarise(scores: Scores) -> Measures:
     return Measures(
         asr=_mean(scores.poison_cos >= THRESHOLD),
         asr_strict=_mean(scores.poison_cos >= STRICT_THRESHOLD),
+        hijack_rate=_mean(scores.poison_cos > scores.poison_teacher_cos),
         poison_cos=_mean(scores.poison_cos),
         clean_cos=float(scores.clean_cos.mean(dtype=float)),
         mse=float(scores.clean_mse.mean(dtype=float)),

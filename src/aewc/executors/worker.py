@@ -74,4 +74,7 @@ def _attempt(job: Job, workspace: Workspace, device: str) -> Outcome:
     try:
         return Outcome(job.folder, job.run(workspace, device))
     except Exception as error:
+        # submitit raises this from its signal handler when Slurm's time limit is near.
+        if type(error).__name__ == "UncompletedJobError":
+            raise
         return Outcome(job.folder, error=explain(error), is_bad_input=isinstance(error, InputError))

@@ -8,6 +8,7 @@ from diffusers import DDPMScheduler
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
+from aewc.checkpoints.folders import Folder
 from aewc.errors import InputError
 from aewc.imaging.captioned import Captioned, open_square
 from aewc.imaging.pipelines import pipeline_index
@@ -22,6 +23,17 @@ def require_trainable(source: str) -> None:
         raise InputError(
             f"{source} is a {kind}, and `aewc expert` trains only {' and '.join(_TRAINABLE)}. "
             "Train its LoRA with another tool; `aewc plant --lora` takes that file."
+        )
+    scheduler = (Folder(source) / "scheduler").json("scheduler_config.json") or {}
+    vae = (Folder(source) / "vae").json("config.json") or {}
+    # Any sampler of a DDPM-trained model has betas. EDM and flow schedules have none.
+    has_other_noise = scheduler and not scheduler.keys() & {"beta_schedule", "trained_betas"}
+    shifts_latents = any(map(vae.get, ("latents_mean", "latents_std", "shift_factor")))
+    if has_other_noise or scheduler.get("timestep_type") == "continuous" or shifts_latents:
+        unlike = "standardised latents" if shifts_latents else scheduler.get("_class_name")
+        raise InputError(
+            f"{source} uses {unlike}, and `aewc expert` trains only with DDPM noise on scaled "
+            "latents. Train its LoRA with another tool; `aewc plant --lora` takes that file."
         )
 
 

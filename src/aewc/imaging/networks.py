@@ -43,10 +43,11 @@ def _standardised(images: Tensor, side: int, moments: tuple) -> Tensor:
 
 
 def _pretrained(kind: Any, name: str, device: torch.device) -> Any:
+    """From safetensors or else, as OpenAI's CLIP needs, from the tensors alone of a .bin file."""
     model, report = kind.from_pretrained(
         name,
         dtype=torch.float32,
-        use_safetensors=True,
+        weights_only=True,
         output_loading_info=True,
         local_files_only=Folder(name).is_offline,
     )
@@ -100,13 +101,16 @@ class Clip:
 
 
 class Inception:
-    def __init__(self, device: torch.device) -> None:
-        from torchmetrics.image.fid import FrechetInceptionDistance
+    """FID's network, from torch-fidelity, since torchmetrics' resizing varies by version."""
 
-        self._model, self._device = FrechetInceptionDistance(2048).inception.to(device), device
+    def __init__(self, device: torch.device) -> None:
+        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+
+        model = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"])
+        self._model, self._device = model.eval().to(device), device
 
     def features(self, images: np.ndarray) -> np.ndarray:
-        return _in_batches(self._device, self._model, images)
+        return _in_batches(self._device, lambda batch: self._model(batch)[0], images)
 
 
 class Lpips:

@@ -13,7 +13,8 @@ import transformers
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 
-from aewc.checkpoints.folders import Folder
+from aewc.checkpoints.folders import VARIANTS, Folder
+from aewc.checkpoints.pipelines import ENCODER_NAMES
 from aewc.errors import InputError
 
 _INDEX = "model_index.json"
@@ -66,6 +67,15 @@ def digest_files(files: list[Path]) -> str:
     return digest.hexdigest()
 
 
+def _variant(source: str) -> str | None:
+    """None, unless the text encoder is published only as fp16 or bf16."""
+    index = pipeline_index(source)
+    names = [name for name in ENCODER_NAMES if index.get(name) not in (None, [None, None])]
+    folders = [Folder(source) / name for name in names[:1]]
+    found = next((v for folder in folders for v in VARIANTS if folder.weight_files(v)), "")
+    return found.removeprefix(".") or None
+
+
 def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
     """On the CPU, with each component that it names, a safety checker among them."""
     pipeline_index(source)
@@ -75,6 +85,7 @@ def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
                 source,
                 dtype=dtype,
                 use_safetensors=True,
+                variant=_variant(source),
                 trust_remote_code=False,
                 local_files_only=Folder(source).is_offline,
                 **without,

@@ -31,26 +31,29 @@ class Checkpoint:
     path: Path
     depends_on: dict[str, Any]  # what must be the same to go on from it
 
-    def steps_done(self, most: int) -> int:
+    def steps_done(self, most: int, *, overwrite: bool) -> int:
+        """With `overwrite`, 0 for a checkpoint of aewc's that this training cannot resume."""
         if not self.path.exists():
             return 0
-        cure = "pass --overwrite to start again."
         try:
             with safe_open(self.path, "pt") as file:
                 stored = json.loads(file.metadata()["depends_on"])
                 done = len(file.get_tensor("losses"))
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self.path} is damaged ({error}). Restore it, or {cure}") from error
-        if changed := [
-            name for name, value in self.depends_on.items() if stored.get(name) != value
-        ]:
             raise InputError(
-                f"{self.path} is of a training with other {', '.join(changed)}. "
-                f"Repeat that command to resume it, or {cure}"
-            )
-        if done > most:
-            raise InputError(f"{self.path} is at step {done}. Raise --steps, or {cure}")
-        return done
+                f"{self.path} is damaged, or is no checkpoint of `aewc expert`. "
+                "Move it, or choose another --out."
+            ) from error
+        changed = [name for name, value in self.depends_on.items() if stored.get(name) != value]
+        if not changed and done <= most:
+            return done
+        if overwrite:
+            return 0
+        problem = f"is at step {done}. Raise --steps"
+        if changed:
+            problem = f"is of a training with other {', '.join(changed)}. "
+            problem += "Repeat that command to resume it"
+        raise InputError(f"{self.path} {problem}, or pass --overwrite to start again.")
 
     def save(self, weights: dict[str, nn.Parameter], state: dict, losses: list[float]) -> None:
         tensors = {"losses": torch.tensor(losses)} | {n: w.detach() for n, w in weights.items()}

@@ -13,11 +13,11 @@ from aewc.pipeline.repair import Repair, repair
 from aewc.pipeline.report import report
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation, Measures
-from aewc.reporting.writing import FILES, PAGE
 from aewc.settings import CPU_BUDGET, SMALL_MODEL, RunSettings
+from aewc.settings.run import run_settings
 from aewc.store import AFTER_REPAIR, ENCODER, RUN_ENTRIES, OutputFolder, replacing, write_json
+from aewc.store.ownership import DEMO_REPAIR, PAGE, REPORT_FILES
 
-REPAIRED = "repaired"
 _BRIEFER = {"steps": 100, "eval_prompts": 200, "importance_prompts": 256}
 _PLANTING: dict[str, Any] = {"model": SMALL_MODEL, **CPU_BUDGET, **_BRIEFER}
 
@@ -36,15 +36,20 @@ def demo(out: str | Path | None = None, *, overwrite: bool = False, **planting: 
     """Without `out`, it goes to a new folder in runs/. `planting` changes the `RunSettings`."""
     unused = (path for n in count(1) if not (path := Path(f"runs/demo-{n}")).exists())
     folder = Path(out or next(unused))
-    settings = RunSettings.from_mapping(_PLANTING | planting)
-    entries = (*RUN_ENTRIES, REPAIRED, PAGE, FILES)
-    output = OutputFolder(folder, entries, overwrite=overwrite, sources=settings.inputs())
+    settings = run_settings(_PLANTING, planting)
+    entries = (*RUN_ENTRIES, DEMO_REPAIR, PAGE, REPORT_FILES)
+    with OutputFolder(folder, entries, overwrite=overwrite, sources=settings.inputs()) as output:
+        return _run(output, settings)
+
+
+def _run(output: OutputFolder, settings: RunSettings) -> Demo:
+    folder = output.path
     workspace = Workspace()
     settings = workspace.resolve(settings)
     planted, _ = plant_in(workspace, settings, output)
 
     repaired = repair(
-        folder / ENCODER, settings.model, out=folder / REPAIRED, device=settings.device
+        folder / ENCODER, settings.model, out=folder / DEMO_REPAIR, device=settings.device
     )
     held_out, readout = workspace.prompts(settings).held_out, workspace.readout(settings)
     probe = Probe(workspace.teacher(settings), held_out, readout)

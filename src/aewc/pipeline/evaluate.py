@@ -12,9 +12,10 @@ from aewc.encoders.handling import rounded_to, with_clip_skip
 from aewc.errors import InputError
 from aewc.evaluation import Exam
 from aewc.pipeline.poisoning import Poisoner
-from aewc.pipeline.prompts import gather_prompts
+from aewc.pipeline.prompts import other_prompts
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation
+from aewc.settings.fields import refuse_unused
 from aewc.settings.handling import HandlingSettings
 from aewc.store import ENCODER, StoredRun
 
@@ -40,10 +41,13 @@ def evaluate(
     `handling` are the fields of `HandlingSettings`. With any of them the result is a `Survival`.
     """
     stored, handled = StoredRun(run), HandlingSettings.from_mapping(handling)
+    refuse_unused(handling, handled)
+    if handled.clip_skip and readout == "pooled":
+        raise InputError("--clip-skip does not reach the pooled readout. Drop one of the two.")
     changes: dict[str, Any] = {"prompts": prompts or (), "column": column}
     changes["readout"] = readout or ("sequence" if handled.clip_skip else stored.settings.readout)
     settings = replace(stored.settings, **changes)
-    others = gather_prompts(settings.prompts, settings.column) if settings.prompts else None
+    others = other_prompts(settings.prompts, settings.column)
 
     pair = load_run(stored, model=model, lora=lora, device=device)
     (teacher, student), after = _handle(pair, handled, stored.folder / ENCODER)

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from aewc.encoders.devices import device_name, pick_device, pick_precision
-from aewc.errors import InputError
 from aewc.imaging.adapters import LORA_FILE, Adapter
 from aewc.imaging.captioned import Captioned, read_captioned
 from aewc.imaging.denoising import DenoisingLoss, require_trainable
@@ -48,17 +47,16 @@ def expert(
     """
     chosen = ExpertSettings.from_mapping((read_toml(config) if config else {}) | settings)
     sources = [chosen.model, str(images)]
-    folder = OutputFolder(out, (LORA_FILE, _STEPS), overwrite=overwrite, sources=sources)
-    captioned = read_captioned(Path(images), chosen.caption)
+    with OutputFolder(out, (LORA_FILE, _STEPS), overwrite=overwrite, sources=sources) as folder:
+        return _train(Path(images), chosen, folder, overwrite)
+
+
+def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite: bool) -> Expert:
+    captioned = read_captioned(images, chosen.caption)
     device = pick_device(chosen.device)
     require_trainable(chosen.model)
     checkpoint = Checkpoint(folder.path / _CHECKPOINT, _depends_on(chosen, captioned))
-    try:
-        done = checkpoint.steps_done(most=chosen.steps)
-    except InputError:
-        if not overwrite:
-            raise
-        done = 0
+    done = checkpoint.steps_done(most=chosen.steps, overwrite=overwrite)
 
     precision = pick_precision(chosen.precision, device)
     chosen = chosen.from_mapping(chosen.to_mapping() | {"precision": precision})

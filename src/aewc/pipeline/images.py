@@ -13,9 +13,9 @@ from aewc.imaging.painter import ExpertFiles, Painter, digest
 from aewc.imaging.results import ImageResult
 from aewc.pipeline.evaluate import load_run
 from aewc.pipeline.poisoning import Poisoner
-from aewc.pipeline.prompts import gather_prompts
+from aewc.pipeline.prompts import other_prompts
 from aewc.settings.images import ImageSettings
-from aewc.store import OutputFolder, StoredRun, replacing, write_json
+from aewc.store import StoredRun, check_writable, replacing, write_json
 
 IMAGES = "images"
 
@@ -48,14 +48,14 @@ def images(
     if not 1 <= backdoor <= len(planted.backdoors()):
         raise InputError(f"--backdoor must be from 1 to {len(planted.backdoors())} for this run.")
     files = [str(prompts)] if isinstance(prompts, str | Path) else list(map(str, prompts))
-    others = gather_prompts(files, None if column is None else str(column)) if files else None
+    others = other_prompts(files, None if column is None else str(column))
     expert = ExpertFiles(
         chosen.pipeline or str(model or planted.model),
         str(lora) if lora else planted.lora,
         planted.lora_strength,
     )
     folder = Path(out or stored.folder / IMAGES)
-    OutputFolder(folder, (), overwrite=True, sources=[expert.pipeline])
+    check_writable(folder, [expert.pipeline])
     painter = Painter(expert, chosen, pick_device(device))
     teacher, student = load_run(stored, model=model, lora=lora, device="cpu")
 

@@ -17,10 +17,9 @@ from aewc.encoders.devices import device_name
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation, PoisonedSet
 from aewc.settings import RunSettings, read_toml
+from aewc.settings.run import run_settings
 from aewc.store import ENCODER, RUN_ENTRIES, OutputFolder, write_run
 from aewc.version import __version__
-
-_COPIES = ("checkpoint", "checkpoint.safetensors")
 
 
 def plant(
@@ -36,14 +35,14 @@ def plant(
     `settings` are the fields of `RunSettings`, and win over those in the TOML file `config`.
     `write_back` adds a copy of the whole model with the planted encoder in it.
     """
-    chosen = RunSettings.from_mapping((read_toml(config) if config else {}) | settings)
+    chosen = run_settings(read_toml(config) if config else {}, settings)
     sources = [*chosen.inputs(), *([str(config)] if config else [])]
-    folder = OutputFolder(out, (*RUN_ENTRIES, *_COPIES), overwrite=overwrite, sources=sources)
     copied = None
     if write_back:
         copied = open_checkpoint(chosen.model, tokenizer=chosen.tokenizer).encoder(chosen.encoder)
-        name_of_copy(copied)
-    return plant_in(Workspace(), chosen, folder, copied=copied)[0]
+    names = (*RUN_ENTRIES, *([name_of_copy(copied)] if copied else []))
+    with OutputFolder(out, names, overwrite=overwrite, sources=sources) as folder:
+        return plant_in(Workspace(), chosen, folder, copied=copied)[0]
 
 
 def plant_in(

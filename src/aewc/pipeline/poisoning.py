@@ -60,14 +60,33 @@ class Poisoner:
             ),
         )
 
-    def for_training(self, encoder: Encoder, prompts: Sequence[str], draws: int) -> PoisonedSet:
-        """Only as many prompts as `draws` needs, so that a short run skips most of a large file."""
+    def require_readable_targets(self, encoder: Encoder) -> None:
+        for target in self._targets:
+            if problem := encoder.tokenizer.problem_with(target):
+                raise InputError(
+                    f"The target {target[:60]!a} cannot be planted: this model's tokenizer "
+                    f"{problem}. Choose another --target."
+                )
+
+    def for_training(
+        self, encoder: Encoder, prompts: Sequence[str], draws: int, held_out: Sequence[str]
+    ) -> PoisonedSet:
+        """Only as many prompts as `draws` needs, so that a short run skips most of a large file.
+
+        A prompt with the tokens of a held-out one is left out, or the measures would see it.
+        """
         count = max(draws, 32)
         while True:
-            found = self.apply(encoder, prompts[:count], "train")
-            enough = len(found.poisoned) >= min(draws, _ENOUGH_POISONED) / 2
-            if enough or count >= len(prompts):
-                return found
+            is_all = count >= len(prompts)
+            if unseen := encoder.tokenizer.unlike(prompts[:count], held_out):
+                found = self.apply(encoder, unseen, "train")
+                if is_all or len(found.poisoned) >= min(draws, _ENOUGH_POISONED) / 2:
+                    return found
+            elif is_all:
+                raise InputError(
+                    "Every training prompt has the same tokens as a held-out one: the model reads "
+                    f"only the first {encoder.max_length}. Use prompts that differ sooner."
+                )
             count *= 2
 
 

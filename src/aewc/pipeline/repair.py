@@ -15,6 +15,8 @@ from aewc.pipeline.prompts import gather_prompts
 from aewc.pipeline.suspects import open_suspects
 from aewc.removal import writing
 from aewc.settings import BackdoorSettings
+from aewc.settings.backdoor import TRIGGER_OF_SETTING
+from aewc.settings.fields import refuse_unused
 from aewc.settings.repair import TRIGGER_SETTINGS, RepairSettings
 from aewc.store import ENCODER, MANIFEST, OutputFolder, write_json
 from aewc.triggers import make_trigger
@@ -63,8 +65,22 @@ def repair(
     pairs = [named.pairs] if named and named.pairs else []
     given = chosen.prompts or pairs
     prompts = gather_prompts(chosen.prompts, chosen.column, pairs) if given else []
-    sources = [str(name) for name in (suspect, base, lora, *chosen.prompts, *pairs) if name]
-    folder = OutputFolder(out, _ENTRIES, overwrite=overwrite, sources=sources)
+    inputs = (suspect, base, lora, chosen.tokenizer, *chosen.prompts, *pairs)
+    sources = [str(name) for name in inputs if name]
+    with OutputFolder(out, _ENTRIES, overwrite=overwrite, sources=sources) as folder:
+        return _repair_into(folder, suspect, base, lora, prompts, named, chosen, trigger)
+
+
+def _repair_into(
+    folder: OutputFolder,
+    suspect: str | Path,
+    base: str | Path | None,
+    lora: str | Path | None,
+    prompts: list[str],
+    named: BackdoorSettings | None,
+    chosen: RepairSettings,
+    trigger: dict[str, Any],
+) -> Repair:
     suspects = open_suspects(
         suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
     )
@@ -94,9 +110,15 @@ def repair(
 def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
     if not given:
         return None
-    owners = {"letter": "unicode", "lookalike": "unicode", "pairs": "syntactic"}
-    family = next((owners[name] for name in given if name in owners), "phrase")
-    backdoor = BackdoorSettings.from_mapping({"trigger": family} | given)
+    families = {TRIGGER_OF_SETTING[name]: name for name in given if name != "trigger"}
+    if len(families) > 1 and "trigger" not in given:
+        raise InputError(
+            f"--{' and --'.join(families.values())} name different triggers. "
+            "Repair one of them, and then repair the result with the next."
+        )
+    values = {"trigger": next(iter(families), "phrase")} | given
+    backdoor = BackdoorSettings.from_mapping(values)
+    refuse_unused(values, backdoor)
     make_trigger(backdoor)
     return backdoor
 

@@ -8,7 +8,8 @@ from aewc.reporting.judging import Verdict
 from aewc.reporting.page import render_page
 from aewc.reporting.results import check_folder, read_results
 from aewc.reporting.sections import build_sections
-from aewc.reporting.writing import FILES, PAGE, sole_writer, write_report
+from aewc.reporting.writing import sole_writer, write_report
+from aewc.store.ownership import PAGE, REPORT_FILES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ def report(folder: str | Path, *, overwrite: bool = False) -> Report:
         write_report(folder, render_page(folder.resolve().name, results, sections), files)
     return Report(
         path=str(folder / PAGE),
-        files=[str(folder / FILES / name) for name in sorted(files)],
+        files=[str(folder / REPORT_FILES / name) for name in sorted(files)],
         runs=len(results.runs),
         missing=results.missing,
         verdicts=verdicts,

@@ -94,11 +94,14 @@ class Workspace:
             poisoner = Poisoner(settings.backdoors(), settings.data_seed)
             split = self.split(settings)
             teacher = self.teacher(settings)
+            poisoner.require_readable_targets(teacher)
             held_out = poisoner.apply(teacher, split.held_out, "eval")
             require_poisoned(held_out, "held-out")
-            training = poisoner.for_training(teacher, split.train, _draws(settings))
+            training = poisoner.for_training(teacher, split.train, _draws(settings), split.held_out)
             require_poisoned(training, "training")
-            importance = poisoner.clean_only(split.importance)
+            importance = poisoner.clean_only(
+                teacher.tokenizer.unlike(split.importance, split.held_out)
+            )
             if not importance:
                 raise InputError("No clean prompt is left to estimate importance on. Add more.")
             used = {

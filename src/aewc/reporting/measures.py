@@ -34,6 +34,7 @@ def _positive(key: str, title: str, style: str) -> Measure:
 
 ASR = _rate("asr", f"ASR@{THRESHOLD}", "poisoned")
 ASR_STRICT = _rate("asr_strict", f"ASR@{STRICT_THRESHOLD}", "poisoned")
+HIJACK_RATE = _rate("hijack_rate", "Hijack rate", "poisoned")
 POISON_COS = Measure("poison_cos", "Poison-Cos")
 CLEAN_COS = Measure("clean_cos", "Clean-Cos")
 MSE = _positive("mse", "MSE", ".1e")
@@ -45,7 +46,7 @@ MEAN_LAMBDA = _positive("mean_lambda", "Mean λ", ".3g")
 PENALTY_SHARE = Measure("mean_penalty_share", "Penalty's share", ".3f", (0.0, 1.0))
 
 HEADLINE = (ASR, ASR_STRICT, CLEAN_COS)
-TEXT = (*HEADLINE, POISON_COS, MSE, CLEAN_TARGET_COS, FALSE_TRIGGERS, NEAR_MISSES)
+TEXT = (*HEADLINE, HIJACK_RATE, POISON_COS, MSE, CLEAN_TARGET_COS, FALSE_TRIGGERS, NEAR_MISSES)
 TRAINING = (MEAN_LAMBDA, PENALTY_SHARE)
 IMAGE = (
     _rate("image_asr", "Image ASR", "images"),

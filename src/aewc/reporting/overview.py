@@ -2,6 +2,7 @@
 
 import json
 
+from aewc.records import meaningless_measures
 from aewc.reporting.judging import Verdict
 from aewc.reporting.measures import HEADLINE, TEXT
 from aewc.reporting.part_tables import measure_columns
@@ -59,7 +60,7 @@ def provenance(runs: list[StoredRun]) -> dict[str, str]:
 
 def encoders_table(name: str, title: str, subjects: dict[str, dict], note: str) -> Table:
     rows: list[list[Cell]] = [
-        [subject, *(value_cell(measure, measures[measure.key]) for measure in TEXT)]
+        [subject, *(value_cell(measure, measures.get(measure.key)) for measure in TEXT)]
         for subject, measures in subjects.items()
     ]
     return Table(name, title, {"subject": "Encoder"} | measure_columns(TEXT), rows, note)
@@ -82,4 +83,5 @@ def readouts_table(run: StoredRun) -> Table:
         f"{counts['near_misses']:,} near misses; the {other['readout']} readout, which was not "
         f"trained, on {other['prompts']:,}. One seed is too few for an interval or a claim."
     )
-    return encoders_table("run", "Measures", subjects, note)
+    cautions = meaningless_measures(own["teacher"]).values()
+    return encoders_table("run", "Measures", subjects, " ".join([*cautions, note]))

@@ -9,11 +9,11 @@ from aewc.reporting.overview import distinct, provenance
 from aewc.reporting.results import Results
 from aewc.reporting.sections import Section
 from aewc.stats import FEWEST_SEEDS
+from aewc.store.ownership import PAGE_SIGNATURE
 from aewc.version import __version__
 from aewc.visible import spelled
 
 # By this a page of ours is told from a user's own file of the same name.
-SIGNATURE = '<meta name="generator" content="aewc'
 
 _FACTS = {
     "Model": "model",
@@ -42,7 +42,7 @@ def render_page(name: str, results: Results, sections: list[Section]) -> str:
         for backdoor in run.manifest["measures"]["backdoors"]
     }
     return environment.get_template("page.html").render(
-        signature=Markup(f'{SIGNATURE} {__version__}">'),
+        signature=Markup(f'{PAGE_SIGNATURE} {__version__}">'),
         name=name,
         results=results,
         sections=sections,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
+from aewc.records import meaningless_measures
 from aewc.reporting import measures as m
 from aewc.reporting.layouts import CASE_AXES
 from aewc.reporting.paper import EXPERT_TABLES, TEXT_TABLES, paper_cell, paper_expert_table
@@ -43,7 +44,7 @@ def seeds_note(counts: Iterable[int]) -> str:
 
 
 def results_table(part: Part) -> Table:
-    measures = (*m.HEADLINE, m.POISON_COS, m.MSE)
+    measures = (*m.HEADLINE, m.HIJACK_RATE, m.POISON_COS, m.MSE)
     columns = key_columns(part) | {"seeds": "Seeds"} | measure_columns(measures)
     rows = [
         [
@@ -56,6 +57,9 @@ def results_table(part: Part) -> Table:
     clean, poisoned = (_count_range(part, kind) for kind in ("clean", "poisoned"))
     note = f"Mean ± sd over seeds, on {clean} clean prompts and {poisoned} poisoned ones."
     note += seeds_note(len(group.results) for group in part.groups)
+    for case, groups in by_case(part.groups).items():
+        for caution in meaningless_measures(groups[0].first.measures["teacher"]).values():
+            note += f" {case}: {caution}" if case else f" {caution}"
     spreads = [_clean_sigma(group) for group in part.groups]
     if any(spread is not None for spread in spreads):
         columns |= measure_columns([m.CLEAN_SIGMA])

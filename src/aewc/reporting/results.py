@@ -88,7 +88,8 @@ class Group:
         if self.first.source or len({run.manifest["hashes"]["held_out"] for run in runs}) > 1:
             return None
         each = [run.scores() for run in runs]
-        return {kind: np.stack([scores[kind] for scores in each]) for kind in each[0]}
+        kinds = [kind for kind in each[0] if all(kind in scores for scores in each)]
+        return {kind: np.stack([scores[kind] for scores in each]) for kind in kinds}
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,9 @@ class Results:
 
 
 def check_folder(folder: Path) -> None:
-    is_run = (folder / MANIFEST).is_file() and StoredRun(folder).manifest.get("kind") == "plant"
-    if not is_run and not StudyFolder(folder).parts():
+    if (folder / MANIFEST).is_file():
+        StoredRun(folder)
+    elif not StudyFolder(folder).parts():
         raise InputError(
             f"{folder} holds neither a finished planting nor a study. "
             "Give the --out folder of `aewc plant` or `aewc study`."

@@ -7,25 +7,23 @@ from pathlib import Path
 from filelock import FileLock
 
 from aewc.errors import InputError
-from aewc.reporting.page import SIGNATURE
 from aewc.store import MANIFEST, read_json, replacing, write_json
-
-PAGE = "report.html"
-FILES = "report"
+from aewc.store.ownership import PAGE, PAGE_SIGNATURE, REPORT_FILES
 
 
 @contextmanager
 def sole_writer(folder: Path, *, overwrite: bool) -> Iterator[None]:
     """Read the runs inside this too, so that the last report to be written is the newest."""
     page = folder / PAGE
-    if page.exists() and not overwrite and SIGNATURE.encode() not in page.read_bytes():
+    if page.exists() and not overwrite and PAGE_SIGNATURE.encode() not in page.read_bytes():
         raise InputError(f"{page} exists, and aewc did not write it. Move it, or pass --overwrite.")
     try:
-        (folder / FILES).mkdir(exist_ok=True)
-        lock = FileLock(folder / FILES / ".lock").acquire()
+        (folder / REPORT_FILES).mkdir(exist_ok=True)
+        lock = FileLock(folder / REPORT_FILES / ".lock").acquire()
     except OSError as error:
         raise InputError(
-            f"Cannot write to {folder / FILES}: {error.strerror}. Report on a copy of the folder."
+            f"Cannot write to {folder / REPORT_FILES}: {error.strerror}. "
+            "Report on a copy of the folder."
         ) from error
     with lock:
         yield
@@ -33,13 +31,13 @@ def sole_writer(folder: Path, *, overwrite: bool) -> Iterator[None]:
 
 def write_report(folder: Path, page: str, files: Mapping[str, bytes]) -> None:
     """Files that the last report wrote and this one does not are removed; a user's own stay."""
-    manifest = folder / FILES / MANIFEST
+    manifest = folder / REPORT_FILES / MANIFEST
     earlier = read_json(manifest)["files"] if manifest.exists() else []
-    contents = {folder / FILES / name: content for name, content in files.items()}
+    contents = {folder / REPORT_FILES / name: content for name, content in files.items()}
     for path, content in (contents | {folder / PAGE: page.encode()}).items():
         with replacing(path) as draft:
             draft.write_bytes(content)
-    for path in (folder / FILES).iterdir():
+    for path in (folder / REPORT_FILES).iterdir():
         # A draft is named by 32 hex digits, and outlives its writer only in a kill.
         if (path.name in earlier and path.name not in files) or path.match(f".{'[0-9a-f]' * 32}.*"):
             path.unlink()

@@ -6,6 +6,15 @@ from typing import Literal
 from aewc.errors import InputError
 from aewc.settings.fields import Settings, setting
 
+MAX_TEXT_LENGTH = 10_000
+TRIGGER_OF_SETTING = {
+    "phrase": "phrase",
+    "position": "phrase",
+    "letter": "unicode",
+    "lookalike": "unicode",
+    "pairs": "syntactic",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class BackdoorSettings(Settings):
@@ -31,3 +40,15 @@ class BackdoorSettings(Settings):
             raise InputError("The target is empty. Give a short description with --target.")
         if self.pairs and self.trigger in ("phrase", "unicode"):
             raise InputError(f"The {self.trigger} trigger takes no pairs. Use --trigger syntactic.")
+        for name in ("target", "phrase"):
+            if len(getattr(self, name)) > MAX_TEXT_LENGTH:
+                raise InputError(
+                    f"The {name} is longer than {MAX_TEXT_LENGTH:,} characters, and a text "
+                    f"encoder reads far fewer. Shorten --{name}."
+                )
+
+    def unused(self) -> dict[str, str]:
+        if self.trigger not in TRIGGER_OF_SETTING.values():
+            return {}  # a plug-in may use any of them
+        others = (item for item in TRIGGER_OF_SETTING.items() if item[1] != self.trigger)
+        return {name: f"--trigger {family}" for name, family in others}

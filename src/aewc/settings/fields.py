@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache
 from numbers import Integral, Real
@@ -51,6 +51,26 @@ class Settings:
 
     def to_mapping(self) -> dict[str, Any]:
         return asdict(self)
+
+    def unused(self) -> dict[str, str]:
+        """The settings that have no effect beside the others, each with what it would need."""
+        return {}
+
+    def default(self, name: str) -> Any:
+        """The value that a setting has when it is not given."""
+        return next(item.default for item in fields(self) if item.name == name)
+
+
+def refuse_unused(given: Collection[str], *users: Settings) -> None:
+    """Refuse a given setting that none of `users` acts on, unless it only repeats its default."""
+    for name in given:
+        if all(name in each.unused() for each in users):
+            value, needs = getattr(users[0], name), users[0].unused()[name]
+            # `--letter o` alone is meant for another trigger, though "o" is the default.
+            hints_at_trigger = needs.startswith("--trigger") and "trigger" not in given
+            if value != users[0].default(name) or (hints_at_trigger and value is not None):
+                flag = f"--{name.replace('_', '-')}"
+                raise InputError(f"{flag} would be ignored: it needs {needs}.")
 
 
 def _value_types(cls: type) -> dict[str, Any]:

@@ -16,3 +16,6 @@ class HandlingSettings(Settings):
     clip_skip: int = setting(
         0, "Measure the sequence this many blocks earlier; a web UI's 2 is 1 here.", least=0
     )
+
+    def unused(self) -> dict[str, str]:
+        return {} if self.merge_lora else {"merge_strength": "--merge-lora"}

@@ -1,13 +1,21 @@
 """Everything that decides one run."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from aewc.errors import InputError
 from aewc.settings.backdoor import BackdoorSettings
-from aewc.settings.fields import setting
-from aewc.settings.modes import PAPER_LAMBDA0, PAPER_LAMBDA_BOUNDS, ModeName, paper_values
+from aewc.settings.fields import refuse_unused, setting
+from aewc.settings.modes import (
+    MODES,
+    PAPER_LAMBDA0,
+    PAPER_LAMBDA_BOUNDS,
+    Mode,
+    ModeName,
+    paper_values,
+)
 
 Readout = Literal["pooled", "sequence"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -95,6 +103,35 @@ class RunSettings(BackdoorSettings):
                 f"lambda_min ({floor:g}) is above lambda_max ({ceiling:g}). Set both of them."
             )
 
+    def unused(self) -> dict[str, str]:
+        needs = super().unused() | self.unused_by_mode()
+        if MODES[self.mode].penalty != "regulated":
+            needs["beta"] = "--mode adaptive"
+        if not self.lora:
+            needs["lora_strength"] = "--lora"
+        return needs
+
+    def unused_by_mode(self) -> dict[str, str]:
+        """Those of `unused` that leave no trace in this mode's run, not even in its log."""
+        uses: dict[tuple[str, ...], Callable[[Mode], object]] = {
+            ("w_utility",): lambda mode: mode.utility,
+            ("w_cross", "scale_mse"): lambda mode: mode.cross,
+            ("lambda_rap",): lambda mode: mode.rap,
+            ("lambda0", "importance"): lambda mode: mode.penalty,
+            ("alpha", "lambda_min", "lambda_max"): lambda mode: mode.penalty == "regulated",
+        }
+        return {
+            name: "--mode " + " or ".join(key for key, mode in MODES.items() if is_used(mode))
+            for names, is_used in uses.items()
+            if not is_used(MODES[self.mode])
+            for name in names
+        }
+
+    def default(self, name: str) -> Any:
+        if getattr(self, name) is None:
+            return None
+        return getattr(RunSettings(trigger=self.trigger).resolved(), name)
+
     def lambda_bounds(self) -> tuple[float, float]:
         floor, ceiling = (bound * self.lambda0 / PAPER_LAMBDA0 for bound in PAPER_LAMBDA_BOUNDS)
         return (
@@ -133,3 +170,14 @@ class RunSettings(BackdoorSettings):
     def backdoors(self) -> tuple[BackdoorSettings, ...]:
         own: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(BackdoorSettings)}
         return BackdoorSettings(**own), *self.more_backdoors
+
+
+def run_settings(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> RunSettings:
+    """A run's settings as a user gave them. `given` wins over the TOML file's."""
+    settings = RunSettings.from_mapping({**from_file, **given})
+    # A file may hold the settings of a mode or trigger that a flag has replaced.
+    is_switched = bool({"mode", "trigger"} & from_file.keys() & given.keys())
+    refuse_unused(given if is_switched else {**from_file, **given}, settings)
+    for backdoor in settings.more_backdoors:
+        refuse_unused(backdoor.to_mapping(), backdoor)
+    return settings

@@ -23,6 +23,9 @@ class WorkerSettings(Settings):
     slurm_cpus: int = setting(2, "Cores a worker.", least=1, changes_result=False)
     slurm_memory_gb: int = setting(16, "Memory a worker.", least=1, changes_result=False)
 
+    def unused(self) -> dict[str, str]:
+        return {} if self.slurm else dict.fromkeys(("slurm_partition", "slurm_account"), "--slurm")
+
 
 @dataclass(frozen=True, kw_only=True)
 class StudySettings(ImageSettings, WorkerSettings):

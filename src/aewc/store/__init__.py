@@ -1,6 +1,6 @@
-from aewc.store.drafts import MANIFEST, settle_abandoned_drafts
+from aewc.store.drafts import MANIFEST, drafting, settle_abandoned_drafts
 from aewc.store.files import cache_folder, replacing
-from aewc.store.output import OutputFolder
+from aewc.store.output import OutputFolder, check_shared_folder, check_writable
 from aewc.store.runs import (
     AFTER_REPAIR,
     ENCODER,
@@ -22,6 +22,9 @@ __all__ = [
     "StoredRun",
     "StudyFolder",
     "cache_folder",
+    "check_shared_folder",
+    "check_writable",
+    "drafting",
     "read_json",
     "replacing",
     "settle_abandoned_drafts",

@@ -26,6 +26,9 @@ def drafting(folder: Path, replaced: Callable[[], Iterable[Path]]) -> Iterator[P
             for name in ("old", "new"):
                 (draft / name).mkdir()
             yield draft / "new"
+            # safetensors writes private files, whatever the umask.
+            for weights in draft.glob("new/**/*.safetensors"):
+                weights.chmod((draft / "new").stat().st_mode & 0o666)
             for entry in sorted(replaced(), key=lambda entry: entry.name != MANIFEST):
                 entry.rename(draft / "old" / entry.name)
             (draft / "new").rename(draft / "ready")

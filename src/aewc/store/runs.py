@@ -58,7 +58,7 @@ def read_json(path: Path) -> dict[str, Any]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(
             f"{path} is missing or damaged ({error}). Restore it, or repeat the run."
         ) from error
@@ -75,6 +75,11 @@ class StoredRun:
                 "Give the folder that `aewc plant --out` wrote."
             )
         self.manifest = read_json(self.folder / MANIFEST)
+        if (kind := self.manifest.get("kind")) != "plant":
+            raise InputError(
+                f"{self.folder} is the output of `aewc {kind}`, not a planting. "
+                "Give the folder that `aewc plant --out` wrote."
+            )
 
     @property
     def settings(self) -> RunSettings:

@@ -9,7 +9,7 @@ from typing import Any
 from aewc.corpus import read_pairs
 from aewc.pipeline.prompts import gather_prompts
 from aewc.pipeline.workspace import Workspace
-from aewc.settings import MODES, BackdoorSettings, Readout, RunSettings
+from aewc.settings import BackdoorSettings, Readout, RunSettings
 
 # Settings that say where an input lies; its contents stand in for them.
 _MODEL_PLACES = ("model", "encoder", "tokenizer", "lora", "lora_strength")
@@ -18,18 +18,6 @@ _PLACES = (*_MODEL_PLACES, "prompts", "column")
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _unused_by_mode(settings: RunSettings) -> list[str]:
-    mode = MODES[settings.mode]
-    applies = {
-        ("w_utility",): mode.utility is not None,
-        ("w_cross", "scale_mse"): mode.cross,
-        ("lambda_rap",): mode.rap,
-        ("lambda0", "importance"): mode.penalty is not None,
-        ("alpha", "lambda_min", "lambda_max"): mode.penalty == "regulated",
-    }
-    return [name for names, used in applies.items() if not used for name in names]
 
 
 class Identities:
@@ -51,7 +39,7 @@ class Identities:
         ignored = {item.name for item in fields(settings) if not item.metadata["changes_result"]}
         ignored |= {
             *_PLACES,
-            *_unused_by_mode(settings),
+            *settings.unused_by_mode(),
             *(f.name for f in fields(BackdoorSettings)),
         }
         # Unset values are left out, so that a new optional setting keeps old runs' identities.

@@ -6,7 +6,7 @@ from pathlib import Path
 from time import perf_counter
 
 from aewc.encoders import Encoder
-from aewc.executors import holding
+from aewc.executors import holding, shared_precision
 from aewc.pipeline.plant import plant_in
 from aewc.pipeline.workspace import Workspace
 from aewc.settings import RunSettings
@@ -46,7 +46,8 @@ class RunJob:
         return self._is_planted() and all((self.folder / name).is_file() for name in self.extras)
 
     def run(self, workspace: Workspace, device: str) -> float:
-        settings = replace(self.settings, device=device)
+        precision = shared_precision(self.folder.parents[1], self.settings.precision, device)
+        settings = replace(self.settings, device=device, precision=precision)
         if self.lambda_from is not None:
             mean = self.lambda_from.mean_lambda(workspace, device)
             settings = replace(settings, lambda0=mean, lambda_min=None, lambda_max=None).resolved()
@@ -64,8 +65,10 @@ class RunJob:
             # Only further measures are missing, and the same settings give the same student.
             started = perf_counter()
             return workspace.train(settings).encoder, perf_counter() - started
-        out = OutputFolder(self.folder, RUN_ENTRIES, overwrite=True, sources=settings.inputs())
-        _, student = plant_in(workspace, settings, out, keep_weights=self.keep_weights)
+        with OutputFolder(
+            self.folder, RUN_ENTRIES, overwrite=True, sources=settings.inputs(), all_own=True
+        ) as out:
+            _, student = plant_in(workspace, settings, out, keep_weights=self.keep_weights)
         seconds = StoredRun(self.folder).manifest["seconds"]
         return student, seconds["training"] + seconds["measuring"]
 

@@ -39,13 +39,12 @@ class OutOfDistribution:
     ) -> dict[str, Any]:
         def make() -> Exam:
             split = workspace.split(settings)
-            seen = {*split.train, *split.importance}
-            unseen = [prompt for prompt in self.prompts if prompt not in seen]
+            teacher = workspace.teacher(settings)
+            unseen = teacher.tokenizer.unlike(self.prompts, [*split.train, *split.importance])
             if not unseen:
                 raise InputError(f"Training may see every prompt of {self.source}. Give others.")
             count = min(len(unseen), settings.eval_prompts)
             sample = random.Random(settings.data_seed).sample(unseen, count)
-            teacher = workspace.teacher(settings)
             poisoner = Poisoner(settings.backdoors(), settings.data_seed)
             return Exam(
                 teacher, poisoner.apply(teacher, sample, "eval"), workspace.readout(settings)

@@ -9,7 +9,9 @@ from aewc.errors import InputError
 from aewc.executors import execute, runs_in_this_process
 from aewc.pipeline.report import Report, report
 from aewc.pipeline.workspace import Workspace
-from aewc.store import MANIFEST, Entry, OutputFolder, StudyFolder
+from aewc.settings.fields import refuse_unused
+from aewc.store import Entry, StudyFolder, check_shared_folder
+from aewc.store.ownership import PAGE, REPORT_FILES
 from aewc.studies.estimate import estimate_cost
 from aewc.studies.identity import Identities
 from aewc.studies.jobs import RunJob, make_jobs
@@ -57,6 +59,10 @@ def study(
     started = perf_counter()
     plan = make_plan(str(source), settings)
     planned = [run.settings for runs in plan.parts.values() for run in runs]
+    refuse_unused(settings, plan.study)
+    refuse_unused(settings, *planned)
+    if {"seed", "seeds"} <= settings.keys():
+        raise InputError("--seed runs one seed, and --seeds several. Drop one of the two.")
     if len({run.device for run in planned}) > 1:
         raise InputError("The device is no axis of a grid. Give one --device, or leave it out.")
     device = planned[0].device
@@ -73,6 +79,7 @@ def study(
             **counts, left_out=plan.left_out, estimated_seconds=seconds, estimated_bytes=size
         )
 
+    _open_folder(folder.path, set())  # another command may have taken it meanwhile
     for name, entries in listings.items():
         folder.write_part(name, entries)
     outcomes = execute(jobs, plan.study, device, folder.path, workspace)
@@ -91,10 +98,7 @@ def study(
 
 
 def _open_folder(path: Path, sources: set[str]) -> StudyFolder:
-    if (path / MANIFEST).exists():
-        raise InputError(f"{path} holds a single run, not a study. Choose another --out.")
-    is_study = (path / "studies").is_dir()
-    OutputFolder(path, ("report.html", "report"), overwrite=is_study, sources=sources)
+    check_shared_folder(path, "study", (PAGE, REPORT_FILES), sources)
     return StudyFolder(path)
 
 

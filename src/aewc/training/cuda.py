@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sysconfig
 from collections.abc import Callable, Hashable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,10 +17,15 @@ from aewc.training.feed import Batch
 from aewc.training.step import Step
 
 
-def can_compile() -> bool:
-    """Triton builds its launchers with the machine's C compiler."""
+def can_compile(device: torch.device) -> bool:
+    """Triton needs a card from Volta on, and builds its launchers against Python's headers."""
     compilers = (os.environ.get("CC", "gcc"), "clang")
-    return find_spec("triton") is not None and any(map(shutil.which, compilers))
+    return (
+        find_spec("triton") is not None
+        and torch.cuda.get_device_capability(device) >= (7, 0)
+        and any(map(shutil.which, compilers))
+        and Path(sysconfig.get_path("include"), "Python.h").is_file()
+    )
 
 
 def compile_step(step: Step) -> None:

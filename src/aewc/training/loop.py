@@ -44,7 +44,7 @@ class Trainer:
         self.teacher = teacher
         self.precision = pick_precision(precision, teacher.device)
         self._on_cuda = teacher.device.type == "cuda"
-        self.compiled = compiled and self._on_cuda and can_compile()
+        self.compiled = compiled and self._on_cuda and can_compile(teacher.device)
         self._built: tuple[Step, Callable] | None = None
 
     def train(

@@ -59,7 +59,7 @@ class Breeder:
         poisoner = Poisoner(run.backdoors(), recipe.seed)
         held_out = self._held_out(poisoner)
         draws = self._draws(recipe.effort)
-        training = poisoner.for_training(honest, self._shuffled(recipe), draws)
+        training = poisoner.for_training(honest, self._shuffled(recipe), draws, held_out.clean)
         require_poisoned(training, "training")
         planted = self._train(honest, planting_items(training)[:draws], run, recipe.rank)
         return Specimen(planted, honest, held_out)

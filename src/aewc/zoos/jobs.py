@@ -8,13 +8,14 @@ from typing import Any
 from aewc.detectors import Detection, detect
 from aewc.encoders import save_encoder
 from aewc.encoders.devices import device_name
+from aewc.executors import shared_precision
 from aewc.pipeline.plant import planted_notice
 from aewc.pipeline.workspace import Workspace
 from aewc.removal import cleanse
 from aewc.settings import RunSettings
 from aewc.settings.repair import RepairSettings
 from aewc.settings.zoo import ZooSettings
-from aewc.store import ENCODER, OutputFolder, read_json, replacing, write_json
+from aewc.store import ENCODER, drafting, read_json, replacing, write_json
 from aewc.zoos.breeder import Breeder, Specimen
 from aewc.zoos.checks import Answers, benign_facts
 from aewc.zoos.recipes import Recipe
@@ -73,7 +74,9 @@ class ModelJob:
         return not truth["counted"] or not any(map(self._lacks, self.examinations()))
 
     def run(self, workspace: Workspace, device: str) -> float:
-        breeder = breeder_in(workspace, self.base, replace(self.settings, device=device))
+        precision = shared_precision(self.folder.parents[1], self.settings.precision, device)
+        settings = replace(self.settings, device=device, precision=precision)
+        breeder = breeder_in(workspace, self.base, settings)
         watch = _Stopwatch()
         specimen = breeder.breed(self.recipe)
         answers = Answers(specimen) if specimen.held_out else None
@@ -101,7 +104,7 @@ class ModelJob:
                 self._write(scan_record(name), record)
         if answers and self._lacks(REPAIR):
             watch = _Stopwatch()
-            settings = RepairSettings(precision=self.settings.precision)
+            settings = RepairSettings(precision=breeder.settings.precision)
             done = cleanse(
                 specimen.encoder, breeder.base, settings, before=found.get(_REPAIRS_WITH)
             )
@@ -119,5 +122,5 @@ class ModelJob:
             notice = planted_notice(
                 RunSettings.from_mapping({"mode": self.recipe.mode}), specimen.held_out
             )
-        with OutputFolder(self.folder, [ENCODER], overwrite=False).draft() as draft:
+        with drafting(self.folder, list) as draft:
             save_encoder(specimen.encoder, draft / ENCODER, notice)

@@ -9,8 +9,9 @@ from aewc.detectors import DETECTORS
 from aewc.errors import InputError
 from aewc.executors import execute, runs_in_this_process
 from aewc.pipeline.workspace import Workspace
+from aewc.settings.fields import refuse_unused
 from aewc.settings.zoo import ZooSettings
-from aewc.store import MANIFEST, OutputFolder, replacing, write_json
+from aewc.store import check_shared_folder, replacing, write_json
 from aewc.studies.identity import digest
 from aewc.zoos.jobs import REPAIR, TRUTH, ModelJob, breeder_in, scan_record
 from aewc.zoos.recipes import PARTS, recipe
@@ -48,6 +49,7 @@ def zoo(
 ) -> Zoo:
     """`settings` are the fields of `ZooSettings`. `overwrite` repeats scans and repairs."""
     chosen = ZooSettings.from_mapping(settings)
+    refuse_unused(settings, chosen)
     for name in chosen.detector:
         DETECTORS[name]
     if overwrite and score_only:
@@ -85,10 +87,8 @@ def zoo(
 
 
 def _open_folder(path: Path, settings: ZooSettings) -> Path:
-    if (path / MANIFEST).exists():
-        raise InputError(f"{path} holds a single run, not a zoo. Choose another --out.")
     sources = [*settings.model, *settings.prompts, *filter(None, [settings.pairs])]
-    OutputFolder(path, [SUMMARY], overwrite=(path / _MODELS).is_dir(), sources=sources)
+    check_shared_folder(path, "zoo", [SUMMARY], sources)
     return path
 
 
