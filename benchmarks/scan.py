@@ -7,10 +7,10 @@ from time import perf_counter, process_time
 
 import torch
 
+from aewc.corpus.gathering import gather_prompts
 from aewc.detectors import detect
 from aewc.encoders import load_encoder
 from aewc.encoders.devices import device_name
-from aewc.pipeline.prompts import gather_prompts
 from benchmarks.models import add_model_flags, model_paths
 
 

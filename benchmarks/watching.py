@@ -1,4 +1,4 @@
-"""A real `aewc` command in a process of its own, with what only that process can measure."""
+"""A real `aewc` command in a process of its own, with what only that process can measure (Linux)."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 _WATCHED = """
-import atexit, resource, sys
+import atexit, sys
 from time import perf_counter
 import aewc
 from aewc.cli import main
@@ -31,7 +31,9 @@ def report():
     on_gpu = (0, 0)
     if torch and torch.cuda.is_initialized():
         on_gpu = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
-    main_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # Not ru_maxrss, which starts at the size of the parent process.
+    peak = [line for line in open("/proc/self/status") if line.startswith("VmHWM")]
+    main_memory = int(peak[0].split()[1]) / 2**20
     print(*inside, main_memory, *(size / 2**30 for size in on_gpu))
 
 atexit.register(report)
@@ -47,7 +49,8 @@ class Watched(NamedTuple):
     reserved_gib: float
 
 
-def watch(arguments: list[str], cache: Path) -> Watched:
+def watch(arguments: list[str], cache: Path, most_status: int = 1) -> Watched:
+    """By default the status 1, a scan's finding, is the highest that is no failure."""
     started = perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _WATCHED, *arguments],
@@ -55,6 +58,6 @@ def watch(arguments: list[str], cache: Path) -> Watched:
         capture_output=True,
     )
     seconds = perf_counter() - started
-    if done.returncode > 1:  # 1 is a scan's finding
+    if done.returncode > most_status or done.stderr.count(b"aewc: "):
         sys.exit(f"aewc {' '.join(arguments)} failed:\n{done.stderr.decode()}")
     return Watched(seconds, *map(float, done.stdout.splitlines()[-1].split()))

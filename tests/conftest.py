@@ -5,6 +5,10 @@ from functools import cache
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--examples", type=int, default=39, help="Changed checkpoints of each kind.")
+
+
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         import torch

@@ -22,9 +22,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from aewc.corpus import builtin_prompts
+from aewc.corpus.gathering import gather_prompts
 from aewc.encoders import Encoder, Tokens, load_encoder, save_encoder, wrap_model
 from aewc.objectives import cosine_distance
-from aewc.pipeline.prompts import gather_prompts
 from aewc.progress import progress_bar
 from aewc.settings import SMALL_MODEL
 

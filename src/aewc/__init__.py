@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from aewc.pipeline.prompts import prompts as prompts
     from aewc.pipeline.repair import repair as repair
     from aewc.pipeline.report import report as report
-    from aewc.pipeline.scan import scan as scan
+    from aewc.scanning.scan import scan as scan
     from aewc.studies.study import study as study
     from aewc.zoos.zoo import zoo as zoo
 
@@ -31,7 +31,7 @@ _HOMES = {
     "prompts": "aewc.pipeline.prompts",
     "repair": "aewc.pipeline.repair",
     "report": "aewc.pipeline.report",
-    "scan": "aewc.pipeline.scan",
+    "scan": "aewc.scanning.scan",
     "study": "aewc.studies.study",
     "zoo": "aewc.zoos.zoo",
 }

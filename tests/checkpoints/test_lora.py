@@ -136,7 +136,8 @@ def test_a_rewritten_lora_keeps_its_form(base, form, tmp_path):
     old = LoraFile(source).updates(stored)
     name = min(old)
     new = Factors(old[name].down + 1, old[name].up * 3)
-    LoraFile(source).rewrite(copy, stored, {name: new}, {"repaired": True})
+    changes = LoraFile(source).for_encoder(stored).changes({name: new})
+    LoraFile(source).rewrite(copy, changes, {"repaired": True})
 
     for key, (down, up) in LoraFile(copy).updates(stored).items():
         wanted = (old | {name: new})[key]

@@ -56,9 +56,7 @@ def test_variants_and_shards(folder, dtype, variant, shard_size):
 def test_numbers_are_rounded_as_torch_rounds_them(values):
     for code, dtype in (("BF16", torch.bfloat16), ("F16", torch.float16)):
         stored = Span(None, "w", code, (len(values),), 0).encode(np.array(values, np.float32))
-        assert (
-            stored.tobytes() == torch.tensor(values).to(dtype).view(torch.int16).numpy().tobytes()
-        )
+        assert stored == torch.tensor(values).to(dtype).view(torch.int16).numpy().tobytes()
 
 
 def test_only_the_chosen_encoder_is_downloaded(pipeline_folder, monkeypatch):
@@ -71,7 +69,7 @@ def test_only_the_chosen_encoder_is_downloaded(pipeline_folder, monkeypatch):
         return repository / file
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr("aewc.checkpoints.folders.hub_is_out_of_reach", lambda: False)
+    monkeypatch.setattr("aewc.checkpoints.hub.hub_is_out_of_reach", lambda: False)
     checkpoint = open_checkpoint("some/sdxl")
     assert (checkpoint.family, fetched) == ("sdxl", ["model_index.json"])
     checkpoint.encoder("text_encoder_2")

@@ -9,9 +9,10 @@ from safetensors.torch import load_file, save_file
 from tiny_pipelines import save_single_file, save_tiny_pipeline
 from typer.testing import CliRunner
 
+from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.pipelines import BASES
 from aewc.cli import app
-from aewc.pipeline.suspects.bases import base_of_lora
+from aewc.scanning.bases import base_of_lora
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def test_a_cast_copy_is_unchanged(scan, copy, base, dtype):
     rewrite_weights(copy, lambda name, weight: weight.to(dtype))
     status, text = scan(copy, "--base", base, as_json=False)
     assert status == 0 and "Verdict: unchanged" in text
-    assert "weights, config, tokenizer" in text and "U-Net" in text and "safe" not in text
+    assert "weights, config, tokenizer" in text and "safe" not in text
 
 
 def test_unchanged_needs_no_torch(copy, base):
@@ -83,7 +84,7 @@ def test_one_changed_weight_is_searched(scan, copy, base):
     rewrite_weights(copy, lambda name, w: w + 1e-4 * name.endswith("final_layer_norm.bias"))
     status, result = scan(copy, "--base", base)
     assert (status, result["verdict"], result["findings"]) == (0, "nothing_found", [])
-    assert "safe" not in json.dumps(result) and "U-Net" in result["not_examined"]
+    assert result["encoders"][0]["changes"] == ["1 of 36 tensors"]
 
 
 def test_every_encoder_is_covered(scan, taught, base, tmp_path):
@@ -161,12 +162,12 @@ def save_lora(path, modules):
     return path
 
 
-def test_a_lora_without_a_text_part_is_unchanged(scan, base, tmp_path):
+def test_a_lora_without_a_text_part_is_inconclusive(scan, base, tmp_path):
     modules = {"lora_unet_mid_block_attentions_0_proj_in": (torch.ones(2, 8), torch.ones(8, 2))}
     lora = save_lora(tmp_path / "lora.safetensors", modules)
     for words in ([lora], [base, "--base", base, "--lora", lora]):
         status, result = scan(*words)
-        assert (status, result["verdict"]) == (0, "unchanged")
+        assert (status, result["verdict"]) == (3, "inconclusive")
 
 
 def test_a_lora_is_searched_on_its_base(scan, base, tmp_path):
@@ -183,7 +184,9 @@ def test_a_lora_is_searched_on_its_base(scan, base, tmp_path):
 def test_a_loras_family_follows_from_its_width(tmp_path, slot, width, name):
     module = f"lora_{slot}_text_model_encoder_layers_0_self_attn_k_proj"
     factors = torch.ones(2, width), torch.ones(width, 2)
-    assert name in base_of_lora(save_lora(tmp_path / "lora.safetensors", {module: factors}))
+    assert name in base_of_lora(
+        LoraFile(save_lora(tmp_path / "lora.safetensors", {module: factors}))
+    )
 
 
 def test_a_guessed_base_is_doubted_sooner(scan, copy, base, monkeypatch):
@@ -199,7 +202,7 @@ def test_single_files_with_two_encoders(scan, tmp_path, name):
     base = save_tiny_pipeline(name, tmp_path / "base")
     path = tmp_path / "one.safetensors"
     save_single_file(name, base, path)
-    assert scan(path, "--base", base)[1]["verdict"] == "unchanged"
+    assert {one["verdict"] for one in scan(path, "--base", base)[1]["encoders"]} == {"unchanged"}
     last = sorted(base.glob("text_encoder*"))[-1] / "model.safetensors"
     save_file({key: weight * 1.001 for key, weight in load_file(last).items()}, last)
     *others, changed = (one["verdict"] for one in scan(path, "--base", base)[1]["encoders"])

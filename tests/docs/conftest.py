@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from model_files import edit_tensors
 from safetensors.torch import save_file
 from tiny_models import save_tiny_model, tiny_prompts
 from tiny_pipelines import WIDTH, save_single_file, save_tiny_pipeline
@@ -43,7 +44,8 @@ def stand_ins(tmp_path_factory):
     shutil.copytree(save_tiny_pipeline("flux", root / BASES["flux"]), root / "my-pipeline")
     sdxl = save_tiny_pipeline("sdxl", root / BASES["sdxl"])
     for name in ("downloaded", "sd_xl_base_1.0"):
-        save_single_file("sdxl", sdxl, root / f"{name}.safetensors")
+        file = save_single_file("sdxl", sdxl, root / f"{name}.safetensors")
+        edit_tensors(file, lambda tensors: tensors.pop("model.diffusion_model.out.weight"))
     for name in ("anime", "other"):
         save_kohya_lora(root / f"{name}.safetensors", "te2", "lora_unet_mid_block_proj_in")
     save_kohya_lora(root / "style-lora.safetensors", "te1", "lora_unet_double_blocks_0_img_proj")

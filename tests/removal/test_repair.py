@@ -114,6 +114,8 @@ def test_a_named_trigger_that_still_fires_fails_though_no_search_sees_it(
 def test_nothing_is_trained_without_a_finding(planted, search_finds, tmp_path):
     run, settings = planted
     search_finds(None)
+    save_encoder(aewc.load_encoder(run / "encoder"), tmp_path / "unlabelled/encoder", {})
+    run = tmp_path / "unlabelled"
     result = aewc.repair(run / "encoder", settings["model"], out=tmp_path / "a")
     assert (result.verdict, result.files) == ("nothing_found", [str(tmp_path / "a/encoder")])
     before, after = (aewc.load_encoder(each / "encoder") for each in (run, tmp_path / "a"))

@@ -1,22 +1,31 @@
 """A model's folder, on disk or on the Hub. From the Hub only the files that are asked for come."""
 
+import hashlib
 import json
+import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from aewc.checkpoints.hub import hub_is_out_of_reach
+from aewc.checkpoints import hub
+from aewc.checkpoints.pickle_files import open_tensors
+from aewc.checkpoints.tensor_files import TensorFile, Tensors
 from aewc.errors import InputError
 
 MOST_JSON_BYTES = 4 * 2**20
 MOST_TOKENIZER_BYTES = 64 * 2**20
 MOST_SHARDS = 64
+MAX_FILES = 20_000
+INDEX, CONFIG = "model_index.json", "config.json"
 VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
 TOKENIZER_FILES = (
     *VOCABULARIES,
     *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
 )
 VARIANTS = ("", ".fp16", ".bf16")
+# What git and the Hub's client keep beside a download.
+BOOKKEEPING_FOLDERS = {".git", ".cache", ".huggingface"}
 
 
 @dataclass(frozen=True)
@@ -37,54 +46,133 @@ class Folder:
     @property
     def is_offline(self) -> bool:
         """Whether only files on this machine can be had."""
-        return self.is_local or hub_is_out_of_reach()
+        return self.is_local or hub.hub_is_out_of_reach()
+
+    def _inside(self, name: str) -> str:
+        return str(PurePosixPath(self.subfolder, name))
 
     def find(self, name: str) -> Path | None:
+        """The file on this machine, downloaded if need be. None only if there is no such file."""
         if self.is_local:
             path = Path(self.source, self.subfolder, name)
-            return path if path.is_file() else None
+            return path if os.path.isfile(path) else None  # noqa: PTH113 (too long a name raises)
         if Path(self.source).exists() or self.source.endswith(".safetensors"):
             return None
-        from huggingface_hub import errors, hf_hub_download
+        return hub.download(self.source, self._inside(name))
 
-        file = str(PurePosixPath(self.subfolder, name))
-        try:
-            return Path(hf_hub_download(self.source, file, local_files_only=self.is_offline))
-        except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError):
-            return None
+    def require(self, name: str) -> Path:
+        path = self.find(name)
+        if path is None:
+            raise InputError(f"{self} lacks the file {name}. Download or save the model again.")
+        return path
+
+    def has(self, name: str) -> bool:
+        """Downloads nothing."""
+        return self.find(name) is not None if self.is_offline else self._remote(name) is not None
+
+    def _remote(self, name: str) -> hub.RemoteFile | None:
+        return hub.describe(self.source, self._inside(name))
+
+    def list_files(self) -> list[str]:
+        """The path of every file below the source. With no network, those in the Hub's cache."""
+        if not self.is_offline:
+            return sorted(hub.list_files(self.source))
+        root = Path(self.source)
+        if not self.is_local:
+            root = (self.find(INDEX) or self.require(CONFIG)).parent
+        names: list[str] = []
+        # Loaders follow links, so this does. A loop of links ends at the limit.
+        for count, (directory, folders, files) in enumerate(
+            os.walk(root, onerror=_unlistable, followlinks=True)
+        ):
+            here = Path(directory).relative_to(root)
+            folders[:] = [name for name in folders if name not in BOOKKEEPING_FOLDERS]
+            folders[:] = [name for name in folders if not _leads_back(Path(directory, name))]
+            names += [(here / name).as_posix() for name in files]
+            if len(names) + count > MAX_FILES:
+                raise InputError(f"{self} holds over {MAX_FILES:,} files. Give one model's folder.")
+        return sorted(names)
 
     def json(self, name: str) -> dict[str, Any] | None:
         path = self.find(name)
         return None if path is None else read_json_object(path)
 
-    def tokenizer_files(self) -> list[Path | None]:
-        """Each of `TOKENIZER_FILES`, or None where it is absent. One that is too large raises."""
-        paths = [self.find(name) for name in TOKENIZER_FILES]
-        for path in filter(None, paths):
+    def tensors(self, name: str, *, download: bool = True) -> Tensors:
+        """Without `download`, a safetensors file on the Hub gives only the bytes that are read."""
+        if download or self.is_offline or not name.endswith(".safetensors"):
+            return open_tensors(self.require(name))
+        inside = self._inside(name)
+        return TensorFile(Path(self.source, inside), partial(hub.read_range, self.source, inside))
+
+    def has_same_file(self, name: str, other: "Folder") -> bool:
+        """Whether both hold these very bytes under `name`. Large files are never downloaded."""
+        if not (self.has(name) and other.has(name)):
+            return False
+        if self.is_offline and other.is_offline:
+            return _same_bytes(self.require(name), other.require(name))
+        sizes = {each._size(name) for each in (self, other)}
+        return len(sizes) == 1 and self._sha256(name) == other._sha256(name)
+
+    def _size(self, name: str) -> int | None:
+        if self.is_offline:
+            return self.require(name).stat().st_size
+        remote = self._remote(name)
+        return remote.size if remote else None
+
+    def _sha256(self, name: str) -> str:
+        remote = None if self.is_offline else self._remote(name)
+        if remote and remote.etag and len(remote.etag) == 64:
+            return remote.etag
+        with self.require(name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def tokenizer_files(self) -> dict[str, Path]:
+        """Those of `TOKENIZER_FILES` that it has. One that is too large raises."""
+        paths = {name: path for name in TOKENIZER_FILES if (path := self.find(name))}
+        for path in paths.values():
             require_at_most(path, MOST_TOKENIZER_BYTES)
         return paths
 
     def weight_files(self, variant: str) -> list[Path]:
-        """One file or its shards; none if the folder lacks this variant."""
+        """An encoder's safetensors file or its shards; none if the folder lacks this variant."""
         if whole := self.find(f"model{variant}.safetensors"):
             return [whole]
-        index = self.json(f"model.safetensors.index{variant}.json")
+        return list(map(self.require, self.shards(f"model.safetensors.index{variant}.json")))
+
+    def shards(self, index_name: str) -> dict[str, set[str]]:
+        """The files that an index names, each with its tensors' keys. Empty without the index."""
+        index = self.json(index_name)
         if index is None:
-            return []
+            return {}
         placement = index.get("weight_map")
-        names = sorted(set(map(str, placement.values()))) if isinstance(placement, dict) else []
-        if not 0 < len(names) <= MOST_SHARDS or any(name != Path(name).name for name in names):
+        shards: dict[str, set[str]] = {}
+        for key, name in sorted(placement.items()) if isinstance(placement, dict) else ():
+            shards.setdefault(str(name), set()).add(key)
+        if not 0 < len(shards) <= MOST_SHARDS or any(name != Path(name).name for name in shards):
             raise InputError(
                 f"The index in {self} must name 1 to {MOST_SHARDS} shards in that same folder. "
                 "Download or save the model again."
             )
-        return [self._shard(name) for name in names]
+        return dict(sorted(shards.items()))
 
-    def _shard(self, name: str) -> Path:
-        path = self.find(name)
-        if path is None:
-            raise InputError(f"{self} lacks the shard {name}. Download or save the model again.")
-        return path
+
+def _unlistable(error: OSError) -> None:
+    raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+
+
+def _leads_back(folder: Path) -> bool:
+    """Whether it is a link to a folder that it lies in."""
+    return folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
+
+
+def _same_bytes(first: Path, second: Path) -> bool:
+    if first.stat().st_size != second.stat().st_size:
+        return False
+    with first.open("rb") as one, second.open("rb") as other:
+        while piece := one.read(2**20):
+            if piece != other.read(2**20):
+                return False
+    return True
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

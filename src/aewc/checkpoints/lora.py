@@ -1,10 +1,9 @@
 """LoRA files: reading the updates of a text encoder, and writing new ones."""
 
 import json
-import math
-import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +11,26 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from aewc.checkpoints.folders import parse_json_object, read_json_object
-from aewc.checkpoints.lora_keys import OTHER_METHODS, encoder_of_slot, flat_name, parse_key
+from aewc.checkpoints.links import leads_outside, link_error
+from aewc.checkpoints.lora_keys import (
+    OTHER_METHODS,
+    encoder_of_slot,
+    flat_name,
+    parse_key,
+    spelling,
+)
+from aewc.checkpoints.lora_scales import Layer, Scales, scales_by_loader, unknown_options
+from aewc.checkpoints.naming import PROJECTION
 from aewc.checkpoints.pipelines import ENCODER_NAMES, Reading
 from aewc.checkpoints.stored import StoredEncoder
-from aewc.checkpoints.tensor_files import Span, TensorFile
+from aewc.checkpoints.tensor_files import Span, TensorFile, Tensors
 from aewc.errors import InputError
 
 MOST_WEIGHTS, MOST_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
 PEFT_CONFIG = "adapter_config.json"
-_PEFT_WEIGHTS = "adapter_model.safetensors"
-_DIFFUSERS_WEIGHTS = "pytorch_lora_weights.safetensors"
+LORA_NAMES = ("adapter_model.safetensors", "pytorch_lora_weights.safetensors")
+
+_Parts = dict[str | None, Span]  # of one module: down, up and alpha
 
 
 class Factors(NamedTuple):
@@ -31,104 +40,152 @@ class Factors(NamedTuple):
     up: np.ndarray
 
 
-class _Module(NamedTuple):
-    down: Span
-    up: Span
-    scale: float
+@dataclass(frozen=True)
+class EncoderLora:
+    """A LoRA file's part for one text encoder. Weights go by their canonical names."""
+
+    file: "LoraFile"
+    factors: dict[str, tuple[Span, Span]]  # down and up
+    scales: dict[str, Scales]  # by the loaders that apply them; the first are the intended ones
+    problems: list[str]  # what a loader may apply to this encoder, and aewc cannot
+
+    def updates(self, strength: float = 1.0, loader: str | None = None) -> dict[str, Factors]:
+        """Empty if the file leaves this encoder as it is."""
+        if not strength:
+            raise InputError("A LoRA of strength 0 changes nothing. Leave out --lora.")
+        scales = self._scales(loader)
+        with np.errstate(all="ignore"):
+            found = {
+                name: Factors(down.read(), up.read() * np.float32(scales[name] * strength))
+                for name, (down, up) in self.factors.items()
+                if scales[name]
+            }
+        if not all(np.isfinite(factor).all() for pair in found.values() for factor in pair):
+            raise InputError(f"{self.file.path} holds numbers that are not finite. Train it again.")
+        return found if any(down.any() and up.any() for down, up in found.values()) else {}
+
+    def _scales(self, loader: str | None) -> Scales:
+        return self.scales[loader] if loader else next(iter(self.scales.values()))
+
+    def changes(
+        self, updates: Mapping[str, Factors], loader: str | None = None
+    ) -> Iterator[tuple[Span, np.ndarray]]:
+        """The new tensors with which `loader` would apply `updates` at strength 1."""
+        for name, (down, up) in updates.items():
+            yield from zip(self.factors[name], (down, up / self._scales(loader)[name]), strict=True)
 
 
 class LoraFile:
-    def __init__(self, source: str | Path) -> None:
-        self.path = _weights_file(Path(source))
-        self._file = TensorFile(self.path)
-        sizes = [span.size for span in self._file.spans.values()]
+    """A LoRA's file, or the folder that holds it. Only its header is read here."""
+
+    def __init__(self, source: str | Path | Tensors) -> None:
+        self.tensors = source if isinstance(source, Tensors) else TensorFile(_weights_file(source))
+        self.path = self.tensors.path
+        sizes = [span.size for span in self.tensors.spans.values()]
         if sum(sizes) > MOST_WEIGHTS or max(sizes, default=0) > MOST_WEIGHTS_IN_FACTOR:
             raise InputError(
                 f"{self.path} is too large for a LoRA: aewc takes {MOST_WEIGHTS:,} weights, and "
                 f"{MOST_WEIGHTS_IN_FACTOR:,} in one tensor. Give a whole model with --model."
             )
-        beside = self.path.with_name(PEFT_CONFIG)
-        self._peft_config = beside if beside.is_file() else None
-        self._modules: dict[tuple[int | None, str], dict[str | None, Span]] = {}
-        for key, span in self._file.spans.items():
+        self._modules: dict[tuple[int | None, str], _Parts] = {}
+        self._repeated: list[str] = []
+        for key, span in self.tensors.spans.items():
             slot, module, part = parse_key(key)
             parts = self._modules.setdefault((slot, module), {})
-            if slot is not None and (part is None or part in parts):
-                raise self._unusable(key)
+            self._repeated += [key] * (slot is not None and part in parts)
             parts[part] = span
-        if not any(self._changes_something(parts) for parts in self._modules.values()):
+        beside = self.path.with_name(PEFT_CONFIG)
+        self.peft_config = beside if self.slots <= {0} and beside.is_file() else None
+
+    @property
+    def slots(self) -> set[int]:
+        """The text encoders that it has keys for, as `Key.slot`."""
+        return {slot for slot, _ in self._modules if slot is not None}
+
+    @property
+    def image_model_keys(self) -> list[str]:
+        modules = (parts for (slot, _), parts in self._modules.items() if slot is None)
+        return [span.key for parts in modules for span in parts.values()]
+
+    def updates(self, stored: StoredEncoder, strength: float = 1.0) -> dict[str, Factors]:
+        """As the file's writer meant them. Raises unless all that it holds can be applied."""
+        if not any(map(_changes_something, self._modules.values())):
             raise InputError(
                 f"{self.path} changes nothing: it has no LoRA factors, or they are all zero. "
                 "Check that it is a trained LoRA."
             )
+        part = self.for_encoder(stored)
+        if part.problems:
+            raise InputError(part.problems[0])
+        return part.updates(strength)
 
-    @staticmethod
-    def _changes_something(parts: Mapping[str | None, Span]) -> bool:
-        if None in parts:
-            return any(mark in parts[None].key for mark in ("hada_", "lokr_", "oft_"))
-        return {"down", "up"} <= parts.keys() and all(span.read().any() for span in parts.values())
+    def rewrite(
+        self, path: Path, changes: Iterable[tuple[Span, np.ndarray]], notice: Mapping[str, Any]
+    ) -> None:
+        """A copy in which only these tensors differ. A PEFT config is copied beside `path`."""
+        TensorFile(self.path).copy_to(path, changes, {"aewc": json.dumps(notice)})
+        if self.peft_config and self.path.parent.resolve() != path.parent.resolve():
+            if leads_outside(self.peft_config, self.path.parent):
+                raise link_error(self.peft_config)
+            shutil.copyfile(self.peft_config, path.with_name(PEFT_CONFIG))
 
-    def _unusable(self, key: str) -> InputError:
-        for mark, method in OTHER_METHODS.items():
-            if mark in key:
-                return InputError(
-                    f"{self.path} is a {method}, which aewc cannot apply to a text encoder. "
-                    "Merge it into the model with the tool that made it, or use a plain LoRA."
-                )
-        return InputError(
-            f"{self.path} has the text-encoder key {key}, which does not fit this model as a LoRA "
-            "factor. Use the model that the LoRA was trained for."
-        )
-
-    def updates(self, stored: StoredEncoder, strength: float = 1.0) -> dict[str, Factors]:
-        """By canonical name. Empty if the file leaves this encoder as it is."""
-        if not strength:
-            raise InputError("A LoRA of strength 0 changes nothing. Leave out --lora.")
-        found = {
-            name: Factors(module.down.read(), module.up.read() * (module.scale * strength))
-            for name, module in self._fit(stored)
-        }
-        if not all(np.isfinite(factor).all() for pair in found.values() for factor in pair):
-            raise InputError(f"{self.path} holds numbers that are not finite. Train it again.")
-        return found if any(down.any() and up.any() for down, up in found.values()) else {}
-
-    def _fit(self, stored: StoredEncoder) -> Iterator[tuple[str, _Module]]:
+    def for_encoder(self, stored: StoredEncoder) -> EncoderLora:
         shapes = stored.shapes
         unused = {
             flat_name(name.removesuffix(".weight")): name
             for name, shape in shapes.items()
             if len(shape) == 2
         }
+        modules: dict[str, tuple[int, str, _Parts]] = {}
+        misfits = list(self._repeated)
         for (slot, module), parts in self._modules.items():
             if slot is None or encoder_of_slot(slot, stored.reading) not in (stored.name, None):
                 continue
             name = unused.pop(flat_name(module), None)
-            is_whole = {"down", "up"} <= parts.keys() and len(parts["down"].shape) == 2
-            if name is None or not is_whole or not encoder_of_slot(slot, stored.reading):
-                raise self._unusable(next(iter(parts.values())).key)
-            down, up = parts["down"], parts["up"]
-            (rows, columns), rank = shapes[name], down.shape[0]
-            if (up.shape, down.shape) != ((rows, rank), (rank, columns)) or not rank:
-                raise self._unusable(down.key)
-            yield name, _Module(down, up, self._scale(slot, module, parts))
+            if name and encoder_of_slot(slot, stored.reading) and _fits(parts, shapes[name]):
+                modules[name] = slot, module, parts
+            else:
+                misfits.append(next(iter(parts.values())).key)
+        scales, problems = self._scales(modules)
+        factors = {name: (parts["down"], parts["up"]) for name, (_, _, parts) in modules.items()}
+        return EncoderLora(self, factors, scales, self._explain(misfits) + problems)
 
-    def _scale(self, slot: int, module: str, parts: Mapping[str | None, Span]) -> float:
-        rank, options = parts["down"].shape[0], self._options(slot)
+    def _scales(
+        self, modules: Mapping[str, tuple[int, str, _Parts]]
+    ) -> tuple[dict[str, Scales], list[str]]:
+        """Each loader's scales, and the reasons why some loader may do something else."""
+        if not modules:
+            return {"any loader": {}}, []
+        slot = next(iter(modules.values()))[0]
+        options = self._options(slot)
         try:
-            if "alpha" in parts:
-                return parts["alpha"].read().item() / rank
-            patterns = (options.get("alpha_pattern") or {}).items()
-            own = (alpha for pattern, alpha in patterns if _names(pattern, module))
-            alpha = float(next(own, options.get("lora_alpha", rank)))
-        except (ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"The alpha of {self.path} is no number. Save it again.") from error
-        return alpha / (math.sqrt(rank) if options.get("use_rslora") else rank)
+            layers = {
+                name: _layer(name, module, parts) for name, (_, module, parts) in modules.items()
+            }
+            scales = scales_by_loader(layers, options, only_peft=slot == 0)
+        except InputError as error:
+            raise InputError(f"Cannot scale {self.path}: {error}. Save it again.") from error
+        problems = [
+            f"{self.path} sets peft's option {name}, which aewc cannot apply. Merge it with peft."
+            for name in unknown_options(options)
+        ]
+        spellings = {
+            (spelling(parts["down"].key), spelling(parts["up"].key))
+            for name, (_, _, parts) in modules.items()
+            if name != PROJECTION
+        }
+        if len(spellings) > 1:
+            problems.append(
+                f"{self.path} spells one encoder's keys in several ways, so each loader applies "
+                "another part of it. Save it again."
+            )
+        return scales, problems
 
     def _options(self, slot: int) -> dict[str, Any]:
         """peft's settings, from diffusers' metadata or from the file beside an adapter."""
-        if slot == 0 and self._peft_config:
-            return read_json_object(self._peft_config)
-        recorded = self._file.metadata.get("lora_adapter_metadata", "{}")
+        if slot == 0 and self.peft_config:
+            return read_json_object(self.peft_config)
+        recorded = self.tensors.metadata.get("lora_adapter_metadata", "{}")
         prefix = f"{ENCODER_NAMES[slot - 1]}." if slot else ""
         return {
             name.removeprefix(prefix): value
@@ -136,25 +193,44 @@ class LoraFile:
             if name.startswith(prefix)
         }
 
-    def rewrite(
-        self,
-        path: Path,
-        stored: StoredEncoder,
-        updates: Mapping[str, Factors],
-        notice: Mapping[str, Any],
-    ) -> None:
-        """A copy whose updates at strength 1 are `updates`, for the same weights and ranks.
+    def _explain(self, misfits: list[str]) -> list[str]:
+        if not misfits:
+            return []
+        for mark, method in OTHER_METHODS.items():
+            if any(mark in key for key in misfits):
+                return [
+                    f"{self.path} is a {method}, which aewc cannot apply to a text encoder. "
+                    "Merge it into the model with the tool that made it, or use a plain LoRA."
+                ]
+        more = f" (and {len(misfits) - 1} more)" * (len(misfits) > 1)
+        return [
+            f"{self.path} has the key {misfits[0]}{more}, which is not the image model's and does "
+            "not fit this text encoder as a LoRA factor. Use the model that it was trained for."
+        ]
 
-        All else is kept byte for byte. A PEFT adapter's config is copied beside `path`.
-        """
-        modules = dict(self._fit(stored))
-        changes = []
-        for name, (down, up) in updates.items():
-            module = modules[name]
-            changes += [(module.down, down), (module.up, up / module.scale)]
-        self._file.copy_to(path, changes, {"aewc": json.dumps(notice)})
-        if self._peft_config and self._peft_config.parent.resolve() != path.parent.resolve():
-            shutil.copyfile(self._peft_config, path.with_name(PEFT_CONFIG))
+
+def _changes_something(parts: _Parts) -> bool:
+    if None in parts:
+        return any(mark in parts[None].key for mark in ("hada_", "lokr_", "oft_"))
+    return {"down", "up"} <= parts.keys() and all(span.read().any() for span in parts.values())
+
+
+def _fits(parts: _Parts, shape: tuple[int, ...]) -> bool:
+    if not {"down", "up"} <= parts.keys() or len(parts["down"].shape) != 2:
+        return False
+    (rows, columns), rank = shape, parts["down"].shape[0]
+    return rank > 0 and (parts["up"].shape, parts["down"].shape) == ((rows, rank), (rank, columns))
+
+
+def _layer(name: str, module: str, parts: _Parts) -> Layer:
+    if "alpha" in parts and parts["alpha"].size != 1:
+        raise InputError("its alpha is no number")
+    alpha = parts["alpha"].read().item() if "alpha" in parts else None
+    # peft matches its patterns against the path, which has a prefix in some model classes.
+    bare = name.removesuffix(".weight")
+    own = module if module.endswith(bare) else bare
+    other = bare if own != bare else "text_model." * bare.startswith("encoder.layers.") + bare
+    return Layer((own, other), parts["down"].shape[0], alpha)
 
 
 def save_lora(
@@ -173,23 +249,13 @@ def save_lora(
     save_file(tensors, path, {"format": "pt", "aewc": json.dumps(notice)})
 
 
-def _names(pattern: str, module: str) -> bool:
-    """peft's rule for plain names. A pattern is never run: the file is untrusted."""
-    if re.search(r"[^\w.]", plain := pattern.removeprefix("^").replace("\\.", ".")):
+def _weights_file(source: str | Path) -> Path:
+    path = Path(source)
+    if path.is_dir():
+        path = next((path / name for name in LORA_NAMES if (path / name).is_file()), path)
+    if not path.is_file() or path.suffix != ".safetensors":
         raise InputError(
-            f"The LoRA sets alpha by the pattern {pattern[:60]!r}, and aewc reads only module "
-            "names there. Write the names out in its config."
+            f"Cannot find a LoRA at {path}. Give a .safetensors file, or a folder with "
+            f"{' or '.join(LORA_NAMES)}."
         )
-    return module == plain or (module.endswith(f".{plain}") and not pattern.startswith("^"))
-
-
-def _weights_file(source: Path) -> Path:
-    if source.is_dir():
-        inside = (source / name for name in (_PEFT_WEIGHTS, _DIFFUSERS_WEIGHTS))
-        source = next((path for path in inside if path.is_file()), source)
-    if not source.is_file() or source.suffix != ".safetensors":
-        raise InputError(
-            f"Cannot find a LoRA at {source}. Give a .safetensors file, or a folder with "
-            f"{_PEFT_WEIGHTS} or {_DIFFUSERS_WEIGHTS}."
-        )
-    return source
+    return path

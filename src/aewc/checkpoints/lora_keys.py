@@ -19,13 +19,14 @@ OTHER_METHODS = {
 }
 _NUMBERED = re.compile(r"lora_te(\d?)_|text_encoder(?:_(\d))?\.")
 _PEFT = "base_model.model."
-_BARE_TEXT_MODULE = re.compile(
-    r"(text_model|bert|roberta|embeddings|pooler|shared|text_projection)\.|"
-    r"encoder\.(layers?|block|embed_tokens)\."
+# Only these starts are known to be the image model's. Some loader may apply any other to the text.
+_IMAGE_MODEL = re.compile(
+    r"(lora_unet|lora_transformer|lora_prior_unet|unet|transformer|(model\.)?diffusion_model)[._]"
+    r"|(lycoris_)?((down|up|input|output|double|single|joint|(single_)?transformer)_blocks"
+    r"|mid(dle)?_block|conv_in|conv_out|time_embedding|time_text_embed|x_embedder|context_embedder"
+    r"|img_in|txt_in|time_in|vector_in|guidance_in|final_layer|norm_out|proj_out)([._]|$)"
 )
-_ABOUT_TEXT = re.compile(
-    r"text_model|text_encoder|clip_[lgh]|t5xxl|SelfAttention|^(lora_)?te\d?[._]"
-)
+_ABOUT_TEXT = re.compile(r"text_model|text_encoder|clip_[lgh]|t5xxl|SelfAttention|resblocks")
 
 
 class Key(NamedTuple):
@@ -44,8 +45,24 @@ def parse_key(key: str) -> Key:
     module = module.removeprefix(_PEFT)
     if match := _NUMBERED.match(module):
         return Key(int(match[1] or match[2] or 1), module[match.end() :].removeprefix(_PEFT), part)
-    is_text = _BARE_TEXT_MODULE.match(module + ".") or _ABOUT_TEXT.search(module)
-    return Key(0 if is_text else None, module, part)
+    is_image_models = _IMAGE_MODEL.match(module) and not _ABOUT_TEXT.search(module)
+    return Key(None if is_image_models else 0, module, part)
+
+
+def is_lora(keys: list[str]) -> bool:
+    """Whether most of a file's keys are an adapter's."""
+    factors = [key for key in keys if parse_key(key).part or any(m in key for m in OTHER_METHODS)]
+    return 2 * len(factors) > len(keys)
+
+
+def spelling(key: str) -> str:
+    """How a factor's key is written, less its layer. Each loader applies only some spellings."""
+    module = parse_key(key).module
+    start, _, ending = key.partition(module)
+    separator = "." if "." in module else "_"
+    has_prefix = re.match(r"text_model|bert|roberta", module) is not None
+    ending = re.sub(r"lora_linear_layer\.|^\.lora(?=\.)", "", ending)
+    return f"{start}{'PREFIX' * has_prefix}{separator}{ending}"
 
 
 def flat_name(module: str) -> str:

@@ -10,14 +10,12 @@ PROJECTION = "text_projection.weight"
 T5_TOKENS = "shared.weight"
 
 _MODEL_PREFIX = re.compile(r"^(text_model|bert|roberta)\.")
-# Buffers, heads and T5's decoder.
-_NO_PART_OF_ENCODER = re.compile(
-    r"(.*\.)?(position_ids|token_type_ids|logit_scale)$|(cls|lm_head|decoder)\."
-)
-_RENAMES = [
+_BUFFER = re.compile(r"(embeddings\.(position_ids|token_type_ids)|logit_scale)$")
+# Layers that read the encoder's output, and T5's decoder.
+_TASK_HEAD = re.compile(r"(cls|lm_head|decoder|classifier|classification_head|qa_outputs)\.")
+_OPEN_CLIP_NAMES = [
     (re.compile(pattern), name)
     for pattern, name in {
-        # OpenCLIP
         r"^positional_embedding$": "embeddings.position_embedding.weight",
         r"^token_embedding\.": "embeddings.token_embedding.",
         r"^ln_final\.": "final_layer_norm.",
@@ -26,30 +24,34 @@ _RENAMES = [
         r"\.c_fc\.": ".fc1.",
         r"\.c_proj\.": ".fc2.",
         r"\.attn\.": ".self_attn.",
-        # The first BERT files
-        r"LayerNorm\.gamma$": "LayerNorm.weight",
-        r"LayerNorm\.beta$": "LayerNorm.bias",
-        # T5 may store its token table twice.
-        r"^encoder\.embed_tokens\.weight$": T5_TOKENS,
     }.items()
+]
+# Names that transformers changes on loading.
+_OLDER_NAMES = [
+    (re.compile(r"LayerNorm\.gamma$"), "LayerNorm.weight"),
+    (re.compile(r"LayerNorm\.beta$"), "LayerNorm.bias"),
+    (re.compile(r"^encoder\.embed_tokens\.weight$"), T5_TOKENS),  # T5 may store this twice
 ]
 
 
 def canonical_spans(spans: Mapping[str, Span], prefix: str = "") -> dict[str, list[Span]]:
-    """Every place where each of the encoder's tensors is stored."""
+    """Every place where each of the encoder's tensors is stored, without buffers and heads."""
+    own = {key.removeprefix(prefix): span for key, span in spans.items() if key.startswith(prefix)}
+    is_open_clip = "positional_embedding" in own
     found: dict[str, list[Span]] = {}
-    for key, span in sorted(spans.items()):
-        if key.startswith(prefix):
-            for name, part in _translate(key.removeprefix(prefix), span):
-                found.setdefault(name, []).append(part)
+    for key, span in sorted(own.items()):
+        name = without_model_prefix(key)
+        if is_buffer(name) or is_task_head(name):
+            continue
+        for pattern, replacement in _OLDER_NAMES:
+            name = pattern.sub(replacement, name)
+        for each, part in _from_open_clip(name, span) if is_open_clip else [(name, span)]:
+            found.setdefault(each, []).append(part)
     return found
 
 
-def _translate(key: str, span: Span) -> Iterator[tuple[str, Span]]:
-    name = _MODEL_PREFIX.sub("", key)
-    if _NO_PART_OF_ENCODER.match(name):
-        return
-    for pattern, replacement in _RENAMES:
+def _from_open_clip(name: str, span: Span) -> Iterator[tuple[str, Span]]:
+    for pattern, replacement in _OPEN_CLIP_NAMES:
         name = pattern.sub(replacement, name)
     attention, is_fused, kind = name.partition(".in_proj_")
     if is_fused:
@@ -59,6 +61,22 @@ def _translate(key: str, span: Span) -> Iterator[tuple[str, Span]]:
         yield PROJECTION, replace(span, transposed=True)
     else:
         yield name, span
+
+
+def without_model_prefix(key: str) -> str:
+    return _MODEL_PREFIX.sub("", key)
+
+
+def is_buffer(name: str) -> bool:
+    return _BUFFER.match(name) is not None
+
+
+def is_task_head(name: str) -> bool:
+    return _TASK_HEAD.match(name) is not None
+
+
+def is_token_table(name: str) -> bool:
+    return name.endswith(("token_embedding.weight", "word_embeddings.weight", T5_TOKENS))
 
 
 def block_number(name: str) -> int | None:

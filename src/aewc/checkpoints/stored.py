@@ -29,6 +29,7 @@ class StoredEncoder:
     places: Places  # by canonical name
     folder: Folder | None  # None for a single file
     tokenizer: Folder | None  # None where nothing says which it is
+    tokenizer_class: str | None = None  # as a pipeline's index names it
 
     @property
     def name(self) -> str:

@@ -3,10 +3,12 @@
 import json
 import math
 import shutil
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -14,15 +16,25 @@ from aewc.errors import InputError
 
 MOST_HEADER_BYTES = 16 * 2**20
 FLOAT_NAMES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-_STORAGE = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4"}
+STORAGE_TYPES: dict[str, np.dtype] = {
+    name: np.dtype(kind)
+    for name, kind in {
+        **{"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16},
+        **{"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2},
+        **{"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1", "BOOL": "?"},
+    }.items()
+}
 _LENGTH_BYTES = 8
 # Hashes of the old weights, which would pass a changed file off as its source.
 _STALE_METADATA = ("modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash")
 
+# From an offset and a size to those bytes.
+ByteReader = Callable[[int, int], bytes | np.ndarray]
+
 
 @dataclass(frozen=True)
 class Span:
-    """Where a tensor lies in a file."""
+    """Where a tensor lies in a file. `reader` stands in for a file that is not on the disk."""
 
     path: Path
     key: str
@@ -30,6 +42,15 @@ class Span:
     stored_shape: tuple[int, ...]
     start: int
     transposed: bool = False
+    reader: ByteReader | None = field(default=None, repr=False)
+
+    @classmethod
+    def of_array(cls, key: str, values: np.ndarray) -> "Span":
+        """A float32 tensor that no file holds."""
+        data = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.uint8)
+        return cls(
+            Path(), key, "F32", values.shape, 0, reader=lambda at, size: data[at : at + size]
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -40,79 +61,99 @@ class Span:
         return math.prod(self.stored_shape)
 
     @property
-    def _storage(self) -> np.dtype:
-        if self.dtype not in _STORAGE:
+    def storage(self) -> np.dtype:
+        if self.dtype not in STORAGE_TYPES:
             raise InputError(
                 f"{self.path} holds {self.key} as {self.dtype}, which aewc cannot read. "
                 "Use a copy in float32, float16 or bfloat16."
             )
-        return np.dtype(_STORAGE[self.dtype])
+        return STORAGE_TYPES[self.dtype]
+
+    def rows(self, first: int, end: int) -> "Span":
+        """A part along the first axis."""
+        _, *rest = self.stored_shape
+        start = self.start + first * math.prod(rest) * self.storage.itemsize
+        return replace(self, stored_shape=(end - first, *rest), start=start)
 
     def split(self, count: int) -> list["Span"]:
         """Equal parts along the first axis."""
         if not self.stored_shape or self.stored_shape[0] % count:
             raise InputError(f"{self.key} in {self.path} has a wrong shape. Download it again.")
-        rows, *rest = self.stored_shape
-        step = self.size // count * self._storage.itemsize
-        shape = (rows // count, *rest)
-        return [
-            replace(self, stored_shape=shape, start=self.start + n * step) for n in range(count)
-        ]
+        rows = self.stored_shape[0] // count
+        return [self.rows(n * rows, (n + 1) * rows) for n in range(count)]
+
+    def stored_values(self, first: int = 0, end: int | None = None) -> np.ndarray:
+        """Flat, in the file's own type and order."""
+        storage = self.storage
+        count = min(self.size, self.size if end is None else end) - first
+        start, size = self.start + first * storage.itemsize, count * storage.itemsize
+        if self.reader is None or not size:
+            data = np.fromfile(self.path, np.uint8, size, offset=start) if size else np.empty(0)
+        else:
+            data = np.frombuffer(self.reader(start, size), np.uint8).copy()
+        if len(data) != size:
+            raise InputError(f"{self.path} is cut off. Download or save it again.")
+        return data.view(storage)
 
     def read(self) -> np.ndarray:
         """As float32."""
-        values = np.fromfile(self.path, self._storage, self.size, offset=self.start)
-        if self.dtype == "BF16":
-            values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-        values = values.astype(np.float32, copy=False).reshape(self.stored_shape)
+        values = self.stored_values().astype(np.float32, copy=False).reshape(self.stored_shape)
         return np.ascontiguousarray(values.T) if self.transposed else values
 
-    def encode(self, values: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray) -> bytes:
         """`values` as this span stores them, rounded to the nearest."""
         if values.shape != self.shape:
             raise ValueError(f"{self.key} has the shape {self.shape}, not {values.shape}.")
-        values = np.ascontiguousarray(values.T if self.transposed else values, np.float32)
-        largest = np.finfo(np.float16 if self.dtype == "F16" else np.float32).max
-        if not (np.abs(values) <= largest).all():
+        values = np.asarray(values.T if self.transposed else values, np.float32)
+        if not (np.abs(values) <= float(ml_dtypes.finfo(self.storage).max)).all():
             raise InputError(
-                f"The new {self.key} is not finite in {FLOAT_NAMES[self.dtype]}. "
+                f"The new {self.key} is not finite in {self.storage.name}. "
                 "Start from a float32 copy of the model, or lower --lr."
             )
-        if self.dtype == "BF16":
-            bits = values.view(np.uint32)
-            values = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        return values.astype(self._storage, copy=False)
+        return values.astype(self.storage, copy=False).tobytes()
 
 
-class TensorFile:
-    """A file's checked header."""
+class Tensors:
+    """The tensors of one file, of any format. None has been read yet."""
 
-    def __init__(self, path: Path) -> None:
+    path: Path
+    spans: dict[str, Span]
+    metadata: dict[str, str]
+
+
+class TensorFile(Tensors):
+    """A safetensors file's checked header. With `reader`, the file is read through that."""
+
+    def __init__(self, path: Path, reader: ByteReader | None = None) -> None:
         self.path = path
+        read = reader or (lambda start, size: np.fromfile(path, np.uint8, size, offset=start))
         try:
-            with path.open("rb") as file:
-                length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-                if length > MOST_HEADER_BYTES:
-                    raise ValueError(f"its header claims more than {MOST_HEADER_BYTES:,} bytes")
-                # The library checks that shapes, offsets and the file's size agree.
+            length = int.from_bytes(bytes(read(0, _LENGTH_BYTES)), "little")
+            if not 0 < length <= MOST_HEADER_BYTES:
+                raise ValueError(f"its header claims 0 or more than {MOST_HEADER_BYTES:,} bytes")
+            if reader is None:
                 with safe_open(path, "numpy"):
-                    self._entries = json.loads(file.read(length))
-        except (OSError, ValueError, SafetensorError) as error:
+                    pass  # the library checks that shapes, offsets and the file's size agree
+            self._entries: dict[str, Any] = json.loads(bytes(read(_LENGTH_BYTES, length)))
+            self._data_start = _LENGTH_BYTES + length
+            self.metadata = self._entries.pop("__metadata__", None) or {}
+            self.spans = {
+                key: Span(
+                    path,
+                    key,
+                    entry["dtype"],
+                    tuple(map(int, entry["shape"])),
+                    self._data_start + entry["data_offsets"][0],
+                    reader=reader,
+                )
+                for key, entry in self._entries.items()
+            }
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
             raise InputError(
                 f"{path} is no whole safetensors file ({error}). Download or save it again."
             ) from error
-        self._data_start = _LENGTH_BYTES + length
-        self.metadata: dict[str, str] = self._entries.pop("__metadata__", None) or {}
-        self.spans = {
-            key: Span(
-                path,
-                key,
-                entry["dtype"],
-                tuple(entry["shape"]),
-                self._data_start + entry["data_offsets"][0],
-            )
-            for key, entry in self._entries.items()
-        }
 
     def copy_to(
         self, path: Path, changes: Iterable[tuple[Span, np.ndarray]], metadata: Mapping[str, str]
@@ -128,4 +169,4 @@ class TensorFile:
             shutil.copyfileobj(source, copy, 2**22)
             for span, values in changes:
                 copy.seek(span.start + moved_by)
-                copy.write(span.encode(values).data)
+                copy.write(span.encode(values))

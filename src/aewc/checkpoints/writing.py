@@ -1,23 +1,36 @@
-"""A copy of a pipeline folder or single file, with one text encoder replaced."""
+"""A copy of a pipeline folder or single file, with some text encoders replaced."""
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aewc.checkpoints.folders import VARIANTS, Folder, read_json_object
+from aewc.checkpoints.folders import CONFIG, VARIANTS, Folder, read_json_object
+from aewc.checkpoints.links import files_inside
 from aewc.checkpoints.opening import places_in
-from aewc.checkpoints.stored import Places, StoredEncoder
-from aewc.checkpoints.tensor_files import TensorFile
+from aewc.checkpoints.stored import Places, StoredEncoder, shapes_of
+from aewc.checkpoints.tensor_files import Span, TensorFile
 from aewc.errors import InputError
 
-# In the encoder's folder, these would hold the old weights, which a loader might prefer.
-_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".ckpt", ".msgpack", ".h5", ".ot", ".pt", ".onnx"}
-_EXPORT_FOLDERS = {"onnx", "openvino", "coreml"}
+# Beside an encoder or at a pipeline's root, these may hold the old weights, which a loader might
+# prefer.
+_OLD_WEIGHTS = re.compile(
+    r".*\.(safetensors|bin|ckpt|msgpack|h5|ot|pt|pth|onnx|gguf)|.*\.index.*\.json"
+    r"|adapter_config\.json|(onnx|openvino|coreml)/.*"
+)
+
+
+class Replacement(NamedTuple):
+    """New weights for an encoder. `weight` gives the tensor of a canonical name."""
+
+    stored: StoredEncoder
+    weight: Callable[[str], np.ndarray]
+    notice: Mapping[str, Any]
 
 
 def name_of_copy(stored: StoredEncoder, stem: str = "checkpoint") -> str:
@@ -29,50 +42,70 @@ def name_of_copy(stored: StoredEncoder, stem: str = "checkpoint") -> str:
             f"Writing back needs all of {stored.source} on disk. "
             f"Run `hf download {stored.source} --local-dir DIR`, and give that folder."
         )
+    files_inside(Path(stored.source))
     return stem
 
 
-def write_checkpoint(
-    stored: StoredEncoder,
-    path: Path,
-    weight: Callable[[str], np.ndarray],
-    notice: Mapping[str, Any],
-) -> None:
-    """`weight` gives the new tensor of a canonical name. `path` must not exist."""
+def write_checkpoint(path: Path, replacements: Sequence[Replacement]) -> list[str]:
+    """`path` must not exist. Returns the source's files that the copy leaves out."""
+    first = replacements[0].stored
+    name_of_copy(first)
+    if first.folder is None:
+        file = Path(first.source)
+        changes = (each for one in replacements for each in _changes(one, one.stored.places, file))
+        notice = {key: value for one in replacements for key, value in one.notice.items()}
+        TensorFile(file).copy_to(path, changes, {"aewc": json.dumps(notice)})
+        return []
+    root = Path(first.source)
+    folders = {one.stored.folder: one for one in replacements if one.stored.folder}
+    inside, outside = files_inside(root)
+    holds_old = [Path(), *(Path(folder.subfolder) for folder in folders)]
+    for name in inside:
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        within = (name.relative_to(each) for each in holds_old if name.is_relative_to(each))
+        if not any(map(_is_old_weights, within)):
+            _copy(root, name, path)
+    for folder, replacement in folders.items():
+        _write_encoder(folder, replacement, path / folder.subfolder)
+    return [name.as_posix() for name in (*inside, *outside) if not os.path.lexists(path / name)]
 
-    def rewrite(file: Path, copy: Path, places: Places) -> None:
-        changes = (
-            (span, weight(name))
-            for name in stored.places.keys() & places.keys()
-            for span in places[name]
-            if span.path == file
-        )
-        TensorFile(file).copy_to(copy, changes, {"aewc": json.dumps(notice)})
 
-    name_of_copy(stored)
-    if stored.folder is None:
-        rewrite(Path(stored.source), path, stored.places)
-        return
-    _copy_all_but_weights(stored.folder, path)
-    inside = path / stored.folder.subfolder
-    for files in map(stored.folder.weight_files, VARIANTS):
-        places = places_in(files)
+def _is_old_weights(name: Path) -> bool:
+    is_beside = len(name.parts) == 1 or name.parts[0] in ("onnx", "openvino", "coreml")
+    return is_beside and _OLD_WEIGHTS.fullmatch(name.as_posix()) is not None
+
+
+def _copy(root: Path, name: Path, copy: Path) -> None:
+    """Not with its permissions, which may be read-only."""
+    if (root / name).is_dir():  # a link to another of its folders
+        target = copy / (root / name).resolve().relative_to(root.resolve())
+        (copy / name).symlink_to(os.path.relpath(target, (copy / name).parent))
+    else:
+        shutil.copyfile(root / name, copy / name)
+
+
+def _write_encoder(folder: Folder, replacement: Replacement, copy: Path) -> None:
+    for variant in VARIANTS:
+        try:
+            files = folder.weight_files(variant)
+            places = places_in(files)
+        except InputError:
+            continue  # a damaged variant is left out
+        if not replacement.stored.shapes.items() <= shapes_of(places).items():
+            continue
         for file in files:
-            rewrite(file, inside / file.name, places)
-    config = read_json_object(inside / "config.json") | {"aewc": notice}
-    (inside / "config.json").write_text(json.dumps(config, indent=2), "utf-8")
+            metadata = {"aewc": json.dumps(replacement.notice)}
+            TensorFile(file).copy_to(
+                copy / file.name, _changes(replacement, places, file), metadata
+            )
+        index = f"model.safetensors.index{variant}.json"
+        if files[0].name != f"model{variant}.safetensors":
+            shutil.copyfile(folder.require(index), copy / index)
+    config = read_json_object(copy / CONFIG) | {"aewc": replacement.notice}
+    config.pop("transformers_weights", None)
+    (copy / CONFIG).write_text(json.dumps(config, indent=2), "utf-8")
 
 
-def _copy_all_but_weights(folder: Folder, path: Path) -> None:
-    """Not `copytree`, which would copy a read-only folder's permissions too."""
-    root = Path(folder.source)
-    for directory, folders, files in os.walk(root, followlinks=True):
-        here = Path(directory)
-        # A pipeline's root may hold single files of the same model.
-        holds_old = here in (root, root / folder.subfolder)
-        left_out = {".git", ".cache", *(_EXPORT_FOLDERS if holds_old else ())}
-        folders[:] = [name for name in folders if name not in left_out]
-        (there := path / here.relative_to(root)).mkdir()
-        for file in map(here.joinpath, files):
-            if file.is_file() and not (holds_old and file.suffix in _WEIGHT_SUFFIXES):
-                shutil.copyfile(file, there / file.name)
+def _changes(new: Replacement, places: Places, file: Path) -> Iterator[tuple[Span, np.ndarray]]:
+    for name in new.stored.places.keys() & places.keys():
+        yield from ((span, new.weight(name)) for span in places[name] if span.path == file)

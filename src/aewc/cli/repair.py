@@ -9,6 +9,7 @@ import typer
 import aewc
 from aewc.cli.app import Json, Overwrite, command, emit
 from aewc.cli.scan import show_finding
+from aewc.cli.summaries import figure
 from aewc.cli.terminal import say
 from aewc.settings.fields import setting
 from aewc.settings.repair import RepairSettings
@@ -70,7 +71,8 @@ def show_repair(result: "Repair") -> None:
                 f"prompts, now on {each.fires_after:.0%} ({each.readout} readout)."
             )
         if part.rounds:
-            say(f"  Rounds: {part.rounds}. Clean against the suspect: {part.clean_cos:.4f}.")
+            cosine = figure(part.clean_cos, ".4f")
+            say(f"  Rounds: {part.rounds}. Clean against the suspect: {cosine}.")
         for finding in part.remaining:
             say("  Still there:")
             show_finding(finding)
@@ -78,5 +80,9 @@ def show_repair(result: "Repair") -> None:
             say(f"  {doubt}")
     say()
     say(f"Verdict: {result.verdict}. {_MEANINGS[result.verdict]}")
-    say("Only text encoders were examined: the U-Net was not.")
+    for doubt in result.doubts:
+        say(f"Doubt: {doubt}")
+    say(f"Not examined: {result.not_examined}.")
+    if result.left_out:
+        say(f"Left out of the copy: {', '.join(result.left_out)}")
     say(f"Written: {', '.join(result.files)}")

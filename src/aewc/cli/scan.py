@@ -13,15 +13,17 @@ from aewc.settings.scan import ScanSettings
 
 if TYPE_CHECKING:
     from aewc.detectors import Finding
-    from aewc.pipeline.scan import Scan
+    from aewc.scanning.inventory import Label
+    from aewc.scanning.results import Scan
 
 _STATUS = {"backdoor": 1, "inconclusive": AewcError.exit_status}
 _MEANINGS = {
-    "unchanged": "What was compared equals the base.",
+    "unchanged": "All that a loader could use equals the base.",
     "nothing_found": "It differs from the base. The search found no trigger, and it can miss one.",
     "backdoor": "Do not use this text encoder as it is. `aewc repair` can unlearn what was found.",
     "inconclusive": "The scan could not decide.",
 }
+_LABELLED = "The search found no trigger, but the file says that it holds one. Do not use it."
 _VARIANTS_SHOWN = 4
 
 
@@ -51,26 +53,43 @@ def scan(
 
 
 def show_scan(result: "Scan") -> None:
-    meaning = _MEANINGS[result.verdict] if result.encoders else "The LoRA has no text-encoder part."
-    say(f"Verdict: {result.verdict}. {meaning}")
+    is_only_labelled = result.verdict == "backdoor" and not result.findings
+    say(
+        f"Verdict: {result.verdict}. {_LABELLED if is_only_labelled else _MEANINGS[result.verdict]}"
+    )
     if result.base:
         say(f"Base: {result.base}")
+    for label in result.labels:
+        show_label(label)
     for encoder in result.encoders:
         say()
         score = f", score {encoder.score:.2f}" * bool(encoder.searched or encoder.findings)
         say(f"{encoder.name}: {encoder.verdict}{score}")
-        say(f"  Compared: {', '.join(encoder.compared) or 'nothing, as it is the base itself'}")
-        if encoder.changes:
-            say(f"  Changed:  {', '.join(encoder.changes)}")
+        if encoder.compared:
+            say(f"  Compared: {', '.join(encoder.compared)}")
+        for change in encoder.changes:
+            say(f"  Changed:  {change}")
         if encoder.searched:
             say(f"  Searched: {encoder.searched}")
+        for origin in encoder.searched_in if len(encoder.searched_in) > 1 else ():
+            say(f"  {'Found in:' if origin in encoder.found_in else 'Not in:  '} {origin}")
         for doubt in encoder.doubts:
             say(f"  {doubt}")
         for finding in encoder.findings:
             say()
             show_finding(finding)
     say()
+    for doubt in result.doubts:
+        say(f"Doubt: {doubt}")
+    if result.equal:
+        say(f"Equal to the base's: {', '.join(result.equal)}.")
     say(f"Not examined: {result.not_examined}.")
+
+
+def show_label(label: "Label") -> None:
+    say(f"Label: {label.file} says that a backdoor was planted{', and repaired' * label.repaired}.")
+    for backdoor in label.backdoors[:_VARIANTS_SHOWN]:
+        say(f"  Its trigger: {backdoor['trigger'][:200]}. Its target: {backdoor['target'][:200]}")
 
 
 def show_finding(finding: "Finding") -> None:

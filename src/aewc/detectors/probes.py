@@ -26,15 +26,19 @@ def deal(prompts: Sequence[str], base: Encoder, seed: int) -> Probes:
     most_words = min(_MOST_WORDS, base.max_length // 2)
     words = (prompt[:_MAX_CHARACTERS].split()[:most_words] for prompt in prompts)
     cut = list(dict.fromkeys(map(" ".join, words)))
-    if len(cut) < FEWEST_PROMPTS:
-        raise InputError(
-            f"A scan needs {FEWEST_PROMPTS} different prompts, and got {len(cut)}. "
-            "Give more, or leave out --prompts."
-        )
+    require_enough_prompts(cut)
     Random(seed).shuffle(cut)
     usual, fresh = cut[::2], cut[1::2]
     short = [" ".join(prompt.split()[:_SHORT_WORDS]).rstrip(",") for prompt in usual]
     return Probes(_unlike_first(short[:_POOL], base) + short[_POOL:], usual, fresh)
+
+
+def require_enough_prompts(prompts: Sequence[str]) -> None:
+    if len(prompts) < FEWEST_PROMPTS:
+        raise InputError(
+            f"A scan needs {FEWEST_PROMPTS} different prompts, and got {len(prompts)}. "
+            "Give more, or leave out --prompts."
+        )
 
 
 def _unlike_first(prompts: list[str], base: Encoder) -> list[str]:

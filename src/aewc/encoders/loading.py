@@ -64,27 +64,30 @@ def wrap_model(network: Any, stock_tokenizer: Any, reading: Reading | None = Non
 
 
 def load_tokenizer(stored: StoredEncoder) -> Any:
-    """transformers' own tokenizer of a stored encoder."""
+    """transformers' own tokenizer of a stored encoder, of the class that its pipeline names."""
     folder = stored.tokenizer
-    if folder is None or not any(map(folder.find, VOCABULARIES)):
+    # Fetched here, since transformers takes a file that the Hub fails to give for an absent one.
+    files = folder.tokenizer_files() if folder else {}
+    if not files.keys() & set(VOCABULARIES):
         raise InputError(
             f"Cannot find the tokenizer of {stored.source}{f' in {folder}' if folder else ''}. "
             "Name its folder, or its pipeline's, with --tokenizer."
         )
-    if folder.is_local:
-        folder.tokenizer_files()  # refuses one that is too large
     # A single file's tokenizer may be borrowed from a family that pads otherwise.
     pad_token = stored.reading.pad_token if stored.folder is None else None
-    config = _config(stored)
+    options: dict[str, Any] = {"pad_token": pad_token} if pad_token else {}
+    name = stored.tokenizer_class or "AutoTokenizer"
+    if name == "AutoTokenizer":
+        options["config"] = _config(stored)
     with _loading(f"the tokenizer in {folder}"):
-        return transformers.AutoTokenizer.from_pretrained(
-            folder.source,
-            subfolder=folder.subfolder,
-            config=config,
-            trust_remote_code=False,
-            local_files_only=folder.is_offline,
-            **({"pad_token": pad_token} if pad_token else {}),
+        if "Tokenizer" not in name:
+            raise ValueError(f"{name[:60]!r} is no tokenizer's class")
+        stock = getattr(transformers, name).from_pretrained(
+            next(iter(files.values())).parent, trust_remote_code=False, **options
         )
+        if not hasattr(stock, "backend_tokenizer") or stock.pad_token_id is None:
+            raise ValueError(f"it is a {type(stock).__name__}, or has no padding token")
+    return stock
 
 
 def _config(stored: StoredEncoder) -> Any:

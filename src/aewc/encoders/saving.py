@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.naming import PROJECTION
-from aewc.checkpoints.writing import write_checkpoint
+from aewc.checkpoints.writing import Replacement, write_checkpoint
 from aewc.encoders.encoder import Encoder
 
 
@@ -36,7 +36,14 @@ def save_encoder(encoder: Encoder, folder: Path, notice: Mapping[str, Any]) -> N
 
 def write_back(
     encoder: Encoder, source: StoredEncoder, path: Path, notice: Mapping[str, Any]
-) -> None:
-    """Copy the folder or file of `source` to `path`, with this encoder in its place and dtype."""
+) -> list[str]:
+    """Copy the folder or file of `source` to `path`, with this encoder in its place and dtype.
+
+    Returns the files that were left out.
+    """
+    return write_checkpoint(path, [replacement(encoder, source, notice)])
+
+
+def replacement(encoder: Encoder, source: StoredEncoder, notice: Mapping[str, Any]) -> Replacement:
     weights = dict(encoder.model.named_parameters())
-    write_checkpoint(source, path, lambda name: weights[name].detach().cpu().numpy(), notice)
+    return Replacement(source, lambda name: weights[name].detach().cpu().numpy(), notice)

@@ -99,3 +99,16 @@ class PromptTokenizer:
         cut_short = last >= self.max_length - 1  # the last position is for the closing token
         ended_before = self._ends_at_first_eos and self.stock.eos_token_id in ids[:last]
         return None if cut_short or ended_before else last
+
+
+def aligned_positions(edited: Tokens, original: Tokens) -> np.ndarray:
+    """[prompts, max_length]: for each position of an edited prompt, its match in the original.
+
+    Positions before the edit stay, and later ones move by the edit's length. The edit's own
+    tokens get the position where it begins.
+    """
+    positions = np.arange(edited.ids.shape[1])
+    differs = edited.ids != original.ids
+    start = np.where(differs.any(axis=1), differs.argmax(axis=1), len(positions))[:, None]
+    moved = positions - (edited.lengths - original.lengths)[:, None]
+    return np.where(positions < start, positions, np.maximum(moved, start)).clip(max=positions[-1])

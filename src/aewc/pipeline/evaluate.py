@@ -7,12 +7,12 @@ from typing import Any
 
 from aewc.checkpoints import open_checkpoint
 from aewc.checkpoints.lora import LoraFile
+from aewc.corpus.gathering import other_prompts
 from aewc.encoders import Encoder, load_encoder
 from aewc.encoders.handling import rounded_to, with_clip_skip
 from aewc.errors import InputError
 from aewc.evaluation import Exam
 from aewc.pipeline.poisoning import Poisoner
-from aewc.pipeline.prompts import other_prompts
 from aewc.pipeline.workspace import Workspace
 from aewc.records import Evaluation
 from aewc.settings.fields import refuse_unused

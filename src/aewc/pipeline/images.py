@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from aewc.corpus.gathering import other_prompts
 from aewc.encoders.devices import pick_device
 from aewc.errors import InputError
 from aewc.imaging.comparison import Comparison, plan_orders
@@ -13,7 +14,6 @@ from aewc.imaging.painter import ExpertFiles, Painter, digest
 from aewc.imaging.results import ImageResult
 from aewc.pipeline.evaluate import load_run
 from aewc.pipeline.poisoning import Poisoner
-from aewc.pipeline.prompts import other_prompts
 from aewc.settings.images import ImageSettings
 from aewc.store import StoredRun, check_writable, replacing, write_json
 

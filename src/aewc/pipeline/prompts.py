@@ -1,12 +1,10 @@
-"""The `prompts` verb, and the prompts that a run's settings name."""
+"""The `prompts` verb: show how a file is read, and what a trigger makes of it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aewc.corpus import PromptFile, builtin_prompts, read_pairs, read_prompts
-from aewc.errors import InputError
+from aewc.corpus import PromptFile, read_prompts
 from aewc.settings import BackdoorSettings
 from aewc.settings.fields import refuse_unused
 from aewc.triggers import make_trigger
@@ -47,19 +45,3 @@ def prompts(
         skipped=len(found.prompts) - len(pairs),
         already_triggered=sum(holds),
     )
-
-
-def gather_prompts(
-    files: Sequence[str], column: str | None, pair_files: Sequence[str] = ()
-) -> list[str]:
-    """The files' prompts and the pairs' clean sides, once each; with neither, the built-in set."""
-    if column is not None and not files:
-        raise InputError("--column would be ignored: it needs --prompts.")
-    found = [prompt for file in files for prompt in read_prompts(file, column).prompts]
-    found += [clean for file in pair_files for clean, _ in read_pairs(file)]
-    return list(dict.fromkeys(found or builtin_prompts()))
-
-
-def other_prompts(files: Sequence[str], column: str | None) -> list[str] | None:
-    """The prompts that replace a run's held-out ones, or None if the user gave none."""
-    return gather_prompts(files, column) if files or column is not None else None

@@ -1,37 +1,39 @@
 """The `repair` verb: scan, unlearn what was found or named, scan again, and write the result."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from aewc.checkpoints.pipelines import ENCODER_NAMES
-from aewc.checkpoints.writing import name_of_copy
-from aewc.encoders import save_encoder
+from aewc.checkpoints.links import files_inside
+from aewc.corpus.gathering import gather_prompts, other_prompts
 from aewc.encoders.devices import pick_device
 from aewc.errors import AewcError, InputError
 from aewc.pipeline.mending import Mended, Part, Verdict
-from aewc.pipeline.prompts import gather_prompts
-from aewc.pipeline.suspects import open_suspects
-from aewc.removal import writing
+from aewc.pipeline.repaired_files import ENTRIES, write_repaired
+from aewc.scanning.candidates import Searcher
+from aewc.scanning.inventory import Inventory, Label, take_inventory
+from aewc.scanning.results import doubts_beyond_encoders, not_examined
 from aewc.settings import BackdoorSettings
 from aewc.settings.backdoor import TRIGGER_OF_SETTING
 from aewc.settings.fields import refuse_unused
 from aewc.settings.repair import TRIGGER_SETTINGS, RepairSettings
-from aewc.store import ENCODER, MANIFEST, OutputFolder, write_json
+from aewc.store import MANIFEST, OutputFolder, write_json
 from aewc.triggers import make_trigger
 from aewc.version import __version__
-
-_ENCODER_FOLDERS = [name.replace("text_encoder", ENCODER) for name in ENCODER_NAMES]
-_ENTRIES = (*_ENCODER_FOLDERS, "checkpoint", "checkpoint.safetensors", "lora")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Repair:
+    """The outcome of a repair. `parts` has an entry for each encoder's weights and LoRA."""
+
     verdict: Verdict
-    clean_cos: float  # the lowest of the parts
+    clean_cos: float | None  # the lowest of the parts; None if no prompt was clean
     parts: list[Part]
+    labels: list[Label]  # of the suspect
+    doubts: list[str]  # those of no one part
+    not_examined: str
     files: list[str]
+    left_out: list[str]  # the suspect's files that its copy lacks
 
 
 class RepairFailed(AewcError):
@@ -39,10 +41,11 @@ class RepairFailed(AewcError):
 
     def __init__(self, result: Repair) -> None:
         self.result = result
-        doubts = [doubt for part in result.parts for doubt in part.doubts]
+        doubts = [*(doubt for part in result.parts for doubt in part.doubts), *result.doubts]
+        cure = "Raise --rounds, --steps or --rollback, or use the base's encoder."
+        was_trained = any(part.rounds for part in result.parts)
         super().__init__(
-            "A backdoor remains, so do not use the result. "
-            "Raise --rounds, --steps or --rollback, or use the base's encoder."
+            f"A backdoor remains, so do not use the result. {cure if was_trained else doubts[-1]}"
             if result.verdict == "backdoor"
             else f"The scan was inconclusive, so a backdoor may remain. {doubts[0]}"
         )
@@ -63,45 +66,27 @@ def repair(
     chosen = RepairSettings.from_mapping(settings)
     pick_device(chosen.device)
     pairs = [named.pairs] if named and named.pairs else []
-    given = chosen.prompts or pairs
-    prompts = gather_prompts(chosen.prompts, chosen.column, pairs) if given else []
+    prompts = other_prompts(chosen.prompts, chosen.column, pairs) or []
     inputs = (suspect, base, lora, chosen.tokenizer, *chosen.prompts, *pairs)
     sources = [str(name) for name in inputs if name]
-    with OutputFolder(out, _ENTRIES, overwrite=overwrite, sources=sources) as folder:
-        return _repair_into(folder, suspect, base, lora, prompts, named, chosen, trigger)
-
-
-def _repair_into(
-    folder: OutputFolder,
-    suspect: str | Path,
-    base: str | Path | None,
-    lora: str | Path | None,
-    prompts: list[str],
-    named: BackdoorSettings | None,
-    chosen: RepairSettings,
-    trigger: dict[str, Any],
-) -> Repair:
-    suspects = open_suspects(
-        suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
-    )
-    if not suspects:
-        raise InputError(
-            f"The LoRA {suspect} has no text-encoder part, so there is none to repair."
+    with OutputFolder(out, ENTRIES, overwrite=overwrite, sources=sources) as folder:
+        for download in (Path(name) for name in (suspect, lora) if name and Path(name).is_dir()):
+            files_inside(download)  # refuses a part of the model that is a link to outside
+        inventory = take_inventory(
+            suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
         )
-
-    mended = [Mended(one, prompts, named, chosen) for one in suspects]
-    parts = [part for one in mended for part in one.parts]
-    with folder.draft() as draft:
-        result = Repair(
-            verdict=min((part.verdict for part in parts), key=get_args(Verdict).index),
-            clean_cos=min(part.clean_cos for part in parts),
-            parts=parts,
-            files=[str(folder.path / name) for name in _write(draft, mended, chosen)],
-        )
-        about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
-        about |= {"base": suspects[0].base.source}
-        used = {"settings": chosen.to_mapping() | trigger}
-        write_json(draft / MANIFEST, about | used | asdict(result), indent=1)
+        if not inventory.encoders or inventory.base is None:
+            raise InputError(f"{suspect} has no text-encoder part, so there is none to repair.")
+        searcher = Searcher(inventory, prompts or gather_prompts((), None), chosen)
+        encoders = inventory.encoders.values()
+        mended = [Mended(each, searcher, prompts, named, chosen) for each in encoders]
+        searcher.require_some_result()
+        with folder.draft() as draft:
+            names, left_out = write_repaired(draft, inventory, mended)
+            result = _sum_up(inventory, mended, [str(folder.path / n) for n in names], left_out)
+            about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
+            used = {"base": inventory.base.source, "settings": chosen.to_mapping() | trigger}
+            write_json(draft / MANIFEST, about | used | asdict(result), indent=1)
     if result.verdict in ("backdoor", "inconclusive"):
         raise RepairFailed(result)
     return result
@@ -123,33 +108,28 @@ def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
     return backdoor
 
 
-def _write(draft: Path, mended: list[Mended], settings: RepairSettings) -> Iterator[str]:
-    """Yields the name of each thing that it has written."""
-    done = {
-        "version": __version__,
-        "parts": [
-            {name: asdict(part)[name] for name in ("encoder", "part", "verdict", "unlearned")}
-            for one in mended
-            for part in one.parts
-        ],
-    }
-    lora = mended[0].suspect.lora
-    of_lora = writing.notice_in(lora.path) if lora else {}
-    copies: dict[str, list[writing.Replacement]] = {"weights": [], "lora": []}
-    for name, one in zip(_ENCODER_FOLDERS, mended, strict=False):
-        earlier = {"weights": writing.earlier_notice(one.suspect.stored), "lora": of_lora}
-        for part, encoder in one.trained.items():
-            notice = writing.with_repair(earlier[part], done)
-            copies[part].append(writing.Replacement(one.suspect.stored, encoder, notice))
-        if one.trained or name == ENCODER:
-            notice = writing.with_repair(of_lora | earlier["weights"], done)
-            save_encoder(one.whole(), draft / name, notice)
-            yield name
-    stored = mended[0].suspect.stored
-    if copies["weights"] and (stored.folder is None or stored.folder.is_local):
-        writing.write_checkpoint_copy(draft / name_of_copy(stored), copies["weights"])
-        yield name_of_copy(stored)
-    if copies["lora"] and lora:
-        name = f"lora/{lora.path.name}"
-        writing.write_lora_copy(draft / name, lora, settings.lora_strength, copies["lora"])
-        yield name
+def _sum_up(
+    inventory: Inventory, mended: list[Mended], files: list[str], left_out: list[str]
+) -> Repair:
+    parts = [part for one in mended for part in one.parts]
+    verdicts = [part.verdict for part in parts]
+    doubts = doubts_beyond_encoders(inventory, was_searched=set(verdicts) != {"unchanged"})
+    verdicts += ["inconclusive"] * bool(doubts)
+    is_labelled = any(not label.repaired for label in inventory.labels)
+    if is_labelled and not any(part.rounds for part in parts):
+        verdicts.append("backdoor")
+        doubts.append(
+            "Its label says that a backdoor was planted, and the search found none. "
+            "Name the trigger, as with --phrase."
+        )
+    cosines = [part.clean_cos for part in parts]
+    return Repair(
+        verdict=min(verdicts, key=get_args(Verdict).index),
+        clean_cos=None if None in cosines else min(each or 0 for each in cosines),
+        parts=parts,
+        labels=inventory.labels,
+        doubts=doubts,
+        not_examined=not_examined(inventory),
+        files=files,
+        left_out=left_out,
+    )

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from aewc.corpus.gathering import gather_prompts
 from aewc.corpus.split import Split, split_prompts
 from aewc.encoders import Encoder, load_encoder
 from aewc.errors import InputError
 from aewc.evaluation import Exam
 from aewc.importance import ESTIMATORS, Importance, RefreshingEstimator, cached_importance
 from aewc.pipeline.poisoning import Poisoner, planting_items, require_poisoned
-from aewc.pipeline.prompts import gather_prompts
 from aewc.records import PoisonedSet
 from aewc.settings import MODES, Readout, RunSettings
 from aewc.training import Lessons, Trained, Trainer, prepare_lessons

@@ -8,6 +8,7 @@ import torch
 from aewc.detectors import Detection, detect
 from aewc.encoders import Encoder
 from aewc.importance import ESTIMATORS
+from aewc.objectives import cosine_distance
 from aewc.removal.adapters import adapted, factors_of, for_factors
 from aewc.removal.culprits import Culprit, Pull, untriggered
 from aewc.removal.hosts import FRESH_PROMPTS, gather_hosts
@@ -41,7 +42,7 @@ class Cleansed:
     after: Detection
     unlearned: list[Unlearned]
     rounds: int
-    clean_cos: float  # to the suspect, on fresh prompts
+    clean_cos: float | None  # to the suspect, on fresh prompts; None if they all set it off
 
     @property
     def backdoor_remains(self) -> bool:
@@ -72,11 +73,19 @@ def cleanse(
         is_owed = bool(named) and not rounds
         if not (is_owed or latest.findings or max(rates, default=0) > MOST_FIRING):
             break
-        found = [Pull(Culprit.found(finding), current, base, fresh) for finding in latest.findings]
+        found = [
+            Pull(Culprit.found(finding, readout), current, base, fresh)
+            for finding in latest.findings
+            for readout in sorted({finding.readout, *base.reading.used_readouts})
+        ]
         firing = [pull for pull, rate in zip(pulls, rates, strict=True) if rate > MOST_FIRING]
         current = rolled_back(current, base, firing + found, hosts.training, settings.rollback)
         pulls += found
-        for _, own in _by_readout(pulls):
+        used = base.reading.used_readouts
+        for readout, own in sorted(_by_readout(pulls), key=lambda each: each[0] not in used):
+            # Training holds only its own readout, so an unused one is trained only if it must be.
+            if readout not in used and not any(pull.leans(current) for pull in own):
+                continue
             lessons = Syllabus(suspect, base, own, hosts).lessons(settings.keep, rounds)
             current = _train(_rows_restored(current, base, own, fresh), lessons, settings)
         rounds += 1
@@ -103,12 +112,23 @@ def cleanse(
 
 def _clean_cos(
     repaired: Encoder, suspect: Encoder, base: Encoder, pulls: list[Pull], fresh: list[str]
-) -> float:
-    """Without the prompts that set a backdoor off by chance, which are meant to change."""
+) -> float | None:
+    """The lowest over the readouts that the image model reads.
+
+    Prompts that set a backdoor off by chance are left out, since they are meant to change.
+    """
     clean = torch.ones(len(fresh), dtype=torch.bool)
     for readout, own in _by_readout(pulls):
         clean &= untriggered(suspect.embed(fresh, readout), base.embed(fresh, readout), own)
-    return float(torch.cosine_similarity(repaired.embed(fresh), suspect.embed(fresh))[clean].mean())
+    if not clean.any():
+        return None
+    return min(
+        float(
+            1
+            - cosine_distance(repaired.embed(fresh, each), suspect.embed(fresh, each))[clean].mean()
+        )
+        for each in base.reading.used_readouts
+    )
 
 
 def _by_readout(pulls: list[Pull]) -> Iterator[tuple[Readout, list[Pull]]]:

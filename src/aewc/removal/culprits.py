@@ -31,12 +31,12 @@ class Culprit:
     readout: Readout
 
     @classmethod
-    def found(cls, finding: Finding) -> Self:
+    def found(cls, finding: Finding, readout: Readout) -> Self:
         """What a search finds may be a part of the trigger, in the wrong place: take all forms."""
         edits = [finding.edit, *finding.variants]
         if finding.edit.letter is None:
             edits += [replace(finding.edit, position=place) for place in get_args(Position)]
-        return cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], finding.readout)
+        return cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], readout)
 
     @classmethod
     def named(cls, backdoor: BackdoorSettings, readout: Readout) -> Self:
@@ -76,11 +76,17 @@ class Pull:
         triggered = self._gists(suspect)
         self.direction = normalize(triggered.mean(0), dim=0)
         honest = self._gists(base) @ self.direction
+        self._leaning_threshold = honest + _LEANS * (1 - honest)
         self._threshold = (honest + _FIRES * (1 - honest)).clamp_min(THRESHOLD)
         self.rate_before = self._rate(triggered)
 
     def fire_rate(self, encoder: Encoder) -> float:
         return self._rate(self._gists(encoder))
+
+    def leans(self, encoder: Encoder) -> bool:
+        """Whether a tenth of the triggered prompts still lean towards the target."""
+        nearness = self._gists(encoder) @ self.direction
+        return bool((nearness > self._leaning_threshold).double().mean() > 0.1)
 
     def _gists(self, encoder: Encoder) -> Tensor:
         return gist(encoder.embed(self._texts, self.culprit.readout))

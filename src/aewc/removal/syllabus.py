@@ -11,6 +11,7 @@ from torch import Tensor
 from aewc.corpus import builtin_pairs
 from aewc.detectors import Edit
 from aewc.encoders import Encoder
+from aewc.encoders.tokens import aligned_positions
 from aewc.errors import InputError
 from aewc.removal.culprits import Pull, leaning, untriggered
 from aewc.removal.hosts import Hosts
@@ -73,8 +74,17 @@ class Syllabus:
                 if possible := [text for form in group if (text := form[index])]:
                     texts[index] = chance.choice(possible)
                     break
-        honest = self._base.embed(list(texts.values()), self._readout) + self._tuning[list(texts)]
-        return list(texts.values()), honest
+        return list(texts.values()), self._honest(list(texts.values()), list(texts))
+
+    def _honest(self, texts: list[str], prompts: list[int]) -> Tensor:
+        """B(text) + S(prompt) − B(prompt), for texts made from the prompts of these indices."""
+        tuning = self._tuning[prompts]
+        if self._readout == "sequence" and texts:
+            tokenize = self._suspect.tokenizer
+            sources = tokenize([self._prompts[index] for index in prompts])
+            positions = torch.from_numpy(aligned_positions(tokenize(texts), sources))
+            tuning = tuning.take_along_dim(positions[..., None], dim=1)
+        return self._base.embed(texts, self._readout) + tuning
 
     def _passive_leans(self) -> bool:
         """A search finds a sentence form as a few inserted words, which are only a part of it."""
@@ -96,6 +106,5 @@ class Syllabus:
         own = self._suspect.embed(texts, self._readout)
         # A learned word may be a part of the trigger that the search did not find.
         suspicious = leaning(own, self._own, self._pulls).nonzero().flatten().tolist()
-        honest = self._base.embed([texts[index] for index in suspicious], self._readout)
-        own[suspicious] = honest + self._tuning[suspicious]
+        own[suspicious] = self._honest([texts[index] for index in suspicious], suspicious)
         return texts, own

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from aewc.corpus import read_pairs
-from aewc.pipeline.prompts import gather_prompts
+from aewc.corpus.gathering import gather_prompts
 from aewc.pipeline.workspace import Workspace
 from aewc.settings import BackdoorSettings, Readout, RunSettings
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from random import Random
 
+from aewc.corpus.gathering import gather_prompts
 from aewc.corpus.split import split_prompts
 from aewc.encoders import Encoder, load_encoder
 from aewc.importance import ESTIMATORS, Importance, cached_importance
 from aewc.pipeline.poisoning import Poisoner, planting_items, require_poisoned
-from aewc.pipeline.prompts import gather_prompts
 from aewc.records import PoisonedSet
 from aewc.removal.adapters import adapted, factors_of, for_factors
 from aewc.settings import MODES, BackdoorSettings, RunSettings

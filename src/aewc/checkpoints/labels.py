@@ -1,0 +1,47 @@
+"""The notice by which a file says that a backdoor was planted in it, or removed."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from aewc.checkpoints.tensor_files import Tensors
+
+
+def notice_in_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    notice = config.get("aewc")
+    said_outright = {"backdoored": True} if config.get("backdoored") is True else {}
+    return (notice if isinstance(notice, dict) else {}) | said_outright
+
+
+def notice_in_file(file: Tensors) -> dict[str, Any]:
+    """One that aewc cannot read is kept as text."""
+    text = file.metadata.get("aewc", "{}")
+    with suppress(ValueError, RecursionError):
+        if isinstance(notice := json.loads(text), dict):
+            return notice
+    return {"earlier_notice": text}
+
+
+def with_repair(notice: Mapping[str, Any], repair: Mapping[str, Any]) -> dict[str, Any]:
+    """A planted model still says that it was planted."""
+    return {**notice, "repairs": [*_tables(notice, "repairs"), repair]}
+
+
+def says_repaired(notice: Mapping[str, Any]) -> bool:
+    """Whether a repair unlearned a backdoor, and the last repair found none left."""
+    repairs = [_tables(repair, "parts") for repair in _tables(notice, "repairs")]
+    was_trained = any(part.get("unlearned") for parts in repairs for part in parts)
+    return was_trained and all(part.get("verdict") != "backdoor" for part in repairs[-1])
+
+
+def described_backdoors(notice: Mapping[str, Any]) -> list[dict[str, str]]:
+    """Each backdoor's trigger and target, as the notice words them."""
+    backdoors = _tables(notice, "backdoors")
+    return [{key: str(each.get(key)) for key in ("trigger", "target")} for each in backdoors]
+
+
+def _tables(content: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
+    """A list of tables under `key`. The notice is untrusted, so it may be anything."""
+    items = content.get(key)
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

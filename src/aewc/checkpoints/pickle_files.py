@@ -1,0 +1,77 @@
+"""The tensors of a file that `torch.save` wrote. Nothing in the file is ever run."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aewc.checkpoints.tensor_files import STORAGE_TYPES, Span, TensorFile, Tensors
+from aewc.errors import InputError
+
+_MAX_DEPTH = 4
+_DTYPE_CODES = {f"torch.{kind.name}": code for code, kind in STORAGE_TYPES.items()}
+
+
+def open_tensors(path: Path) -> Tensors:
+    """A safetensors file or a pickle, told apart by their contents."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    is_pickle = start.startswith((b"PK\x03\x04", b"\x80")) and start[8:] != b"{"
+    return PickleFile(path) if is_pickle else TensorFile(path)
+
+
+class PickleFile(Tensors):
+    """Keys of nested dictionaries are joined with dots. Whatever is no tensor is left out."""
+
+    def __init__(self, path: Path) -> None:
+        import torch
+
+        self.path, self.metadata = path, {}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except Exception as error:  # a damaged pickle can raise anything
+            if code := re.search(r"GLOBAL ([\w.]+)", str(error)):
+                raise InputError(
+                    f"{path} is a pickle that would run {code[1]}, so aewc does not open it. "
+                    "Ask for the model as safetensors."
+                ) from error
+            raise InputError(f"{path} is no whole PyTorch file. Download it again.") from error
+        self.spans = {}
+        for key, tensor in _flatten(content, torch.Tensor):
+            dtype = _DTYPE_CODES.get(str(tensor.dtype), str(tensor.dtype))
+            # A view can claim any size, and would take that much memory once it is read.
+            is_plain = tensor.layout == torch.strided and not tensor.is_meta
+            if (
+                key in self.spans
+                or not is_plain
+                or tensor.nbytes > tensor.untyped_storage().nbytes()
+            ):
+                raise InputError(f"{path} holds {key} in a form that aewc cannot read.")
+            reader = partial(_bytes_of, tensor.detach())
+            self.spans[key] = Span(path, key, dtype, tuple(tensor.shape), 0, reader=reader)
+
+
+def _flatten(content: Any, kind: type, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    if isinstance(content, kind):
+        yield ".".join(path), content
+    elif isinstance(content, Mapping) and len(path) < _MAX_DEPTH:
+        for key, value in content.items():
+            yield from _flatten(value, kind, (*path, str(key)))
+
+
+def _bytes_of(tensor: Any, start: int, size: int) -> np.ndarray:
+    import torch
+
+    return (
+        tensor.resolve_neg()
+        .reshape(-1)
+        .contiguous()
+        .view(torch.uint8)[start : start + size]
+        .numpy()
+    )

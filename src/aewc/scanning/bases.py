@@ -1,0 +1,83 @@
+"""Which published model a suspect probably came from. Nothing that it says of itself is used."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+from aewc.checkpoints import Checkpoint, StoredEncoder, open_checkpoint
+from aewc.checkpoints.folders import CONFIG, Folder
+from aewc.checkpoints.lora import LoraFile
+from aewc.checkpoints.lora_keys import parse_key
+from aewc.checkpoints.opening import EncoderFolder
+from aewc.checkpoints.pipelines import BASES
+from aewc.errors import InputError
+from aewc.settings import SMALL_MODEL
+
+_BY_SHAPE = {("bert", 384, 6): SMALL_MODEL}
+_FAMILY_MARKS = {
+    "flux": r"double_blocks|single_blocks|single_transformer_blocks",
+    "sd3": r"joint_blocks|transformer[._]transformer_blocks",
+    # Only SDXL numbers its first encoder, or has several transformer blocks in one attention.
+    "sdxl": r"^lora_te[12]_|^text_encoder_2\.|transformer_blocks[._][1-9]",
+}
+_FAMILY_BY_WIDTH = {2048: "sdxl", 1280: "sdxl", 1024: "sd21", 768: "sd15"}
+
+
+class Base:
+    """The model that a suspect is compared with. Its parts are fetched when they are needed."""
+
+    def __init__(self, source: str, *, is_guessed: bool, tokenizer: str | Path | None) -> None:
+        self.source, self.is_guessed, self._tokenizer = source, is_guessed, tokenizer
+        self._encoders: dict[str, StoredEncoder] = {}
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        try:
+            return open_checkpoint(self.source, tokenizer=self._tokenizer)
+        except InputError as error:
+            if not self.is_guessed:
+                raise
+            is_refused = "refuses access" in str(error)
+            cause = error if is_refused else "The Hub did not give it: check the connection."
+            raise InputError(
+                f"The base seems to be {self.source}. {cause}\nOr name a copy of it with --base."
+            ) from error
+
+    @property
+    def folder(self) -> Folder | None:
+        return None if Path(self.source).is_file() else Folder(self.source)
+
+    def encoder(self, name: str) -> StoredEncoder:
+        if name not in self._encoders:
+            self._encoders[name] = self.checkpoint.encoder(name)
+        return self._encoders[name]
+
+    def encoder_like(self, name: str, width: int | None) -> str | None:
+        """The encoder of that name or else the first one, of those that have this width."""
+        by_likeness = sorted(self.checkpoint.encoders, key=lambda each: each != name)
+        return next((each for each in by_likeness if self.checkpoint.width(each) == width), None)
+
+
+def base_of_checkpoint(checkpoint: Checkpoint) -> str | None:
+    if checkpoint.default_base:
+        return checkpoint.default_base
+    if isinstance(checkpoint, EncoderFolder):
+        config = Folder(checkpoint.source).json(CONFIG) or {}
+    else:
+        config = checkpoint.encoder(checkpoint.encoders[0]).config
+    shape = config["model_type"], config.get("hidden_size", 0), config.get("num_hidden_layers", 0)
+    return _BY_SHAPE.get(shape)
+
+
+def base_of_lora(lora: LoraFile) -> str | None:
+    spans = lora.tensors.spans
+    for family, marks in _FAMILY_MARKS.items():
+        if any(re.search(marks, key) for key in spans):
+            return BASES[family]
+    widths = {
+        span.shape[-1]
+        for key, span in spans.items()
+        if re.search(r"self_attn|attn2[._](processor[._])?to_[kv]", key)
+        if span.shape and parse_key(key).part == "down"
+    }
+    return next((BASES[name] for width, name in _FAMILY_BY_WIDTH.items() if width in widths), None)

@@ -1,0 +1,73 @@
+"""The files of a folder that no component claims: each is the base's, is read, or is unread."""
+
+import json
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from aewc.checkpoints.folders import MOST_JSON_BYTES, Folder, require_at_most
+from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
+from aewc.checkpoints.lora_keys import is_lora
+from aewc.errors import InputError
+from aewc.scanning.inventory import components, inert
+from aewc.scanning.inventory.configs import says_the_same
+from aewc.scanning.inventory.listing import WEIGHTS_FILE, Listing
+from aewc.scanning.inventory.loras import Role, add_lora
+from aewc.scanning.inventory.records import Inventory, Reach, Unread, listed
+from aewc.scanning.inventory.single_files import add_single_file
+
+_MAX_WEIGHTS_FILES = 32
+_SENTENCE_FILES = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
+
+
+def add_leftovers(inventory: Inventory, listing: Listing, lora_role: Role) -> None:
+    of_base = inventory.base.folder if inventory.base and lora_role == "beside" else None
+    for name in listing.left_over() if of_base else ():
+        if of_base and _equals_the_bases(name, listing.root, of_base):
+            listing.claim("", name)
+    weights = [name for name in listing.left_over() if WEIGHTS_FILE.fullmatch(name)]
+    weights.sort(key=lambda name: name not in LORA_NAMES)
+    for name in weights[:_MAX_WEIGHTS_FILES]:
+        listing.claim("", name)
+        with inventory.reading(name, _reach(name)):
+            _add_weights_file(inventory, listing, name, lora_role)
+    for reach in ("text", "other"):
+        if names := [name for name in listing.left_over() if _reach(name) == reach]:
+            reason = "cannot be read by aewc, and is no copy of a file of the base."
+            inventory.unread.append(Unread(listed(names, 8), reason, reach))
+
+
+def _reach(name: str) -> Reach:
+    return components.reach_of(name.partition("/")[0])
+
+
+def _equals_the_bases(name: str, root: Folder, of_base: Folder) -> bool:
+    if root.has_same_file(name, of_base):
+        return True
+    if name not in _SENTENCE_FILES and not name.endswith("_Pooling/config.json"):
+        return False
+    with suppress(InputError, ValueError, RecursionError):
+        paths = root.require(name), of_base.require(name)
+        require_at_most(paths[0], MOST_JSON_BYTES)
+        return says_the_same(*(json.loads(path.read_bytes()) for path in paths))
+    return False
+
+
+def _add_weights_file(inventory: Inventory, listing: Listing, name: str, lora_role: Role) -> None:
+    path = PurePosixPath(name)
+    is_trainers = inert.TRAINING_PICKLES.fullmatch(path.name)
+    try:
+        file = listing.root.tensors(name, download=False)
+    except InputError:
+        if is_trainers:
+            return
+        raise
+    if is_lora(list(file.spans)):
+        listing.root.find(config := str(path.with_name(PEFT_CONFIG)))
+        lora = LoraFile(listing.root.tensors(name))
+        if 0 in lora.slots or not lora.slots:
+            listing.claim("", config)
+        add_lora(inventory, lora, name, lora_role)
+    elif inventory.base and not is_trainers:
+        add_single_file(inventory, file, name, is_separate=True)
+    elif not is_trainers:
+        raise InputError("It is no LoRA.")

@@ -1,0 +1,161 @@
+"""What an inventory holds: each way to load a suspect's encoders, and all that was not read."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any, Literal
+
+import numpy as np
+
+from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.labels import described_backdoors, says_repaired
+from aewc.checkpoints.lora import EncoderLora, Factors
+from aewc.errors import InputError
+from aewc.scanning.bases import Base
+
+# "text": it can change what a prompt means, so the scan is inconclusive at best.
+# "other": it can change images in another way, so the suspect is not `unchanged`.
+# "none": it changes no image, and is only named.
+Reach = Literal["text", "other", "none"]
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Something that differs from the base or could not be compared, and is not searched."""
+
+    item: str
+    reason: str  # continues a sentence that begins with the item
+    reach: Reach = "text"
+
+    def __str__(self) -> str:
+        return f"{self.item} {self.reason}".strip()
+
+
+@dataclass(frozen=True)
+class Label:
+    """A file's own statement that a backdoor was planted in it."""
+
+    file: str
+    backdoors: list[dict[str, str]]  # each with a trigger and a target
+    repaired: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """One set of an encoder's weights that a loader may take. It is read as the base's is."""
+
+    origin: str
+    stored: StoredEncoder
+    changed: list[str]  # the tensors that are no copy of the base's
+    # In a file that is a model of its own, which no loader of the suspect's folder takes.
+    is_separate: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """A LoRA's change to one encoder, as one kind of loader applies it."""
+
+    origin: str
+    lora: EncoderLora
+    loader: str
+    updates: dict[str, Factors]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An encoder that a loader may end up with: weights, and the adapters on top of them."""
+
+    weights: Weights
+    adapters: tuple[Adapter, ...]
+
+    @property
+    def origin(self) -> str:
+        return " with ".join([self.weights.origin, *(each.origin for each in self.adapters)])
+
+    @property
+    def updates(self) -> dict[str, Factors]:
+        """The adapters' sum, as one pair of factors for each weight."""
+        by_name: dict[str, list[Factors]] = {}
+        for name, factors in (item for each in self.adapters for item in each.updates.items()):
+            by_name.setdefault(name, []).append(factors)
+        return {
+            name: Factors(np.vstack([f.down for f in each]), np.hstack([f.up for f in each]))
+            for name, each in by_name.items()
+        }
+
+
+@dataclass
+class EncoderInventory:
+    """One text encoder of a suspect, with its config and tokenizer."""
+
+    name: str
+    base: StoredEncoder | None = None  # None where it was not needed, or not found
+    weights: list[Weights] = field(default_factory=list)  # distinct ones, the usual choice first
+    copies: list[Weights] = field(default_factory=list)  # that equal one of those after rounding
+    inner: list[Adapter] = field(default_factory=list)  # in its folder: transformers applies them
+    beside: list[Adapter] = field(default_factory=list)  # other LoRA files of the download
+    applied: list[Adapter] = field(default_factory=list)  # the LoRA that the user named
+    compared: list[str] = field(default_factory=list)  # of weights, config, tokenizer and LoRA
+    changes: list[str] = field(default_factory=list)  # beyond changed tensors, in words
+    tokenizer_differs: bool = False
+    unread: list[Unread] = field(default_factory=list)
+    errors: list[InputError] = field(default_factory=list)  # the causes of some of `unread`
+
+    def candidates(self) -> Iterator[Candidate]:
+        """The usual one first. Only the LoRA that the user named is always on."""
+        inner: list[Adapter | None] = [*self.inner, None]
+        beside: list[Adapter | None] = [None, *self.beside]
+        applied: list[Adapter | None] = [*self.applied] or [None]
+        for weights in self.weights:
+            for adapters in product(inner, beside, applied):
+                yield Candidate(weights, tuple(filter(None, adapters)))
+
+    def was_compared(self, part: str) -> None:
+        if part not in self.compared:
+            self.compared.append(part)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Bad input inside this block becomes an unread item, and stops nothing else."""
+        try:
+            yield
+        except InputError as error:
+            self.errors.append(error)
+            self.unread.append(Unread("", " ".join(str(error).splitlines())))
+
+
+@dataclass
+class Inventory:
+    """All that a suspect holds. What is in none of these fields equals the base, or is inert."""
+
+    source: str
+    base: Base | None
+    lora_strength: float
+    encoders: dict[str, EncoderInventory] = field(default_factory=dict)
+    is_equal: dict[str, bool] = field(default_factory=dict)  # of the other components' weights
+    unread: list[Unread] = field(default_factory=list)  # of no one encoder
+    labels: list[Label] = field(default_factory=list)
+
+    def encoder(self, name: str) -> EncoderInventory:
+        return self.encoders.setdefault(name, EncoderInventory(name))
+
+    def note_label(self, file: str, notice: Mapping[str, Any]) -> None:
+        if notice.get("backdoored"):
+            label = Label(file, described_backdoors(notice), says_repaired(notice))
+            if all(replace(each, file=file) != label for each in self.labels):
+                self.labels.append(label)
+
+    @contextmanager
+    def reading(self, item: str, reach: Reach = "text") -> Iterator[None]:
+        """Bad input inside this block makes `item` unread, and stops nothing else."""
+        try:
+            yield
+        except InputError as error:
+            self.unread.append(Unread(item, f"was not read. {' '.join(str(error).split())}", reach))
+
+
+def listed(names: list[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(name[:100] for name in names[:most]) + more

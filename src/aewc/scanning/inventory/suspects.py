@@ -1,0 +1,146 @@
+"""From the names that a user gives to the kind of suspect, its base and its inventory."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from aewc.checkpoints import Checkpoint, open_checkpoint
+from aewc.checkpoints.folders import CONFIG, INDEX, TOKENIZER_FILES, Folder
+from aewc.checkpoints.labels import notice_in_config, notice_in_file
+from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
+from aewc.checkpoints.lora_keys import is_lora
+from aewc.checkpoints.opening import PipelineFolder, SingleFile
+from aewc.checkpoints.tensor_files import TensorFile
+from aewc.errors import InputError
+from aewc.scanning.bases import Base, base_of_checkpoint, base_of_lora
+from aewc.scanning.inventory.encoder_folders import EncoderFolderReader
+from aewc.scanning.inventory.leftovers import add_leftovers
+from aewc.scanning.inventory.listing import Listing
+from aewc.scanning.inventory.loras import add_lora
+from aewc.scanning.inventory.pipeline_folders import add_pipeline
+from aewc.scanning.inventory.records import Inventory, Unread, Weights
+from aewc.scanning.inventory.single_files import add_single_file
+
+
+def take_inventory(
+    suspect: str | Path,
+    base: str | Path | None = None,
+    lora: str | Path | None = None,
+    *,
+    lora_strength: float = 1.0,
+    tokenizer: str | Path | None = None,
+) -> Inventory:
+    """`suspect` may itself be a LoRA. Raises if none of its encoders can be read at all."""
+    source = str(suspect)
+    if lora and _is_lora(source):
+        raise InputError(f"{source} is a LoRA itself. Leave out --lora; name its model --base.")
+    lora_source = source if _is_lora(source) else lora and str(lora)
+    lora_file = LoraFile(lora_source) if lora_source else None
+    if lora_file and lora_source == source:
+        checkpoint, guess = None, base_of_lora(lora_file)
+    else:
+        can_lend = base and not Path(base).is_file() and _is_bare_file(source)
+        checkpoint = open_checkpoint(source, tokenizer=base if can_lend else tokenizer)
+        guess = None if base else base_of_checkpoint(checkpoint) or (source if lora else None)
+    base_source = str(base) if base else guess
+    if base_source is None and (checkpoint or (lora_file and lora_file.slots)):
+        raise InputError(
+            f"Cannot tell which model {source} came from. Name that model with --base."
+        )
+    origin = Base(base_source, is_guessed=not base, tokenizer=tokenizer) if base_source else None
+    inventory = Inventory(source, origin, lora_strength)
+
+    if checkpoint and base_source == source:
+        _trust(inventory, checkpoint)
+    elif checkpoint:
+        _add_checkpoint(inventory, checkpoint)
+    if lora_file and lora_source:
+        _add_named_lora(inventory, lora_source, lora_file)
+    elif lora_strength != 1 and not any(each.beside for each in inventory.encoders.values()):
+        raise InputError("--lora-strength would be ignored: it needs a LoRA.")
+    _require_something_read(inventory)
+    return inventory
+
+
+def _is_lora(source: str) -> bool:
+    path = Path(source)
+    if path.is_dir():
+        is_model = any((path / name).is_file() for name in (CONFIG, INDEX))
+        return not is_model and any((path / name).is_file() for name in (PEFT_CONFIG, *LORA_NAMES))
+    return (
+        path.is_file() and path.suffix == ".safetensors" and is_lora(list(TensorFile(path).spans))
+    )
+
+
+def _is_bare_file(source: str) -> bool:
+    path = Path(source)
+    is_in_folder = path.name.startswith("model.") and path.with_name(CONFIG).is_file()
+    return path.is_file() and not is_in_folder
+
+
+def _trust(inventory: Inventory, checkpoint: Checkpoint) -> None:
+    """The suspect is its own base, so only its label can speak against it."""
+    assert inventory.base is not None
+    inventory.unread.append(Unread(f"{inventory.source} itself", "", "none"))
+    for name in checkpoint.encoders:
+        encoder = inventory.encoder(name)
+        with encoder.reading():
+            encoder.base = stored = inventory.base.encoder(name)
+            encoder.weights.append(Weights(inventory.source, stored, []))
+            config = stored.folder.json(CONFIG) if stored.folder else None
+            notice = notice_in_config(config or {}) | notice_in_file(TensorFile(stored.files[0]))
+            inventory.note_label(inventory.source, notice)
+
+
+def _add_checkpoint(inventory: Inventory, checkpoint: Checkpoint) -> None:
+    assert inventory.base is not None
+    inventory.base.checkpoint  # noqa: B018 (a base that cannot be had is an error, and no doubt)
+    source = checkpoint.source
+    if isinstance(checkpoint, SingleFile):
+        if _is_bare_file(source) or any(checkpoint.prefixes):
+            add_single_file(inventory, checkpoint.tensors, Path(source).name)
+        else:
+            _add_file_of_folder(inventory, Path(source), checkpoint.encoders[0])
+        return
+    root = Folder(source)
+    listing = Listing(root, root.list_files())
+    if root.is_offline and not root.is_local:
+        reason = "may have files that are not in the cache, and the Hub cannot be reached."
+        inventory.unread.append(Unread(source, reason))
+    if isinstance(checkpoint, PipelineFolder):
+        add_pipeline(inventory, listing, checkpoint)
+    else:
+        EncoderFolderReader(inventory, listing, checkpoint.encoders[0], None).read()
+    add_leftovers(inventory, listing, "beside")
+
+
+def _add_file_of_folder(inventory: Inventory, path: Path, name: str) -> None:
+    """The user chose one weights file, which is read with the config and tokenizer beside it."""
+    names = [
+        each for each in (path.name, CONFIG, *TOKENIZER_FILES) if path.with_name(each).is_file()
+    ]
+    EncoderFolderReader(inventory, Listing(Folder(str(path.parent)), names), name, None).read()
+    inventory.unread.append(Unread(f"the other files in {path.parent}", "", "none"))
+    for encoder in inventory.encoders.values():
+        encoder.weights = [
+            replace(w, stored=replace(w.stored, folder=None)) for w in encoder.weights
+        ]
+
+
+def _add_named_lora(inventory: Inventory, source: str, file: LoraFile) -> None:
+    if not inventory.lora_strength:
+        raise InputError("A LoRA of strength 0 changes nothing. Leave out --lora-strength.")
+    if file.slots and inventory.base:
+        for name in inventory.base.checkpoint.encoders if source == inventory.source else ():
+            inventory.encoder(name)
+    if Path(source).is_dir():
+        add_leftovers(inventory, Listing(Folder(source), Folder(source).list_files()), "applied")
+    else:
+        add_lora(inventory, file, file.path.name, "applied")
+
+
+def _require_something_read(inventory: Inventory) -> None:
+    encoders = inventory.encoders.values()
+    errors = [error for each in encoders for error in each.errors]
+    is_read = any("weights" in each.compared or each.applied for each in encoders)
+    if errors and not is_read and all(label.repaired for label in inventory.labels):
+        raise errors[0]

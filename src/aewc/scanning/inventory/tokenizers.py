@@ -1,0 +1,153 @@
+"""How a suspect's tokenizer differs from the base's, in each way that its files can be loaded."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.folders import Folder, read_json_object
+from aewc.errors import InputError
+from aewc.scanning.inventory import inert
+from aewc.scanning.inventory.records import EncoderInventory, Unread, listed
+
+_VOCABULARY = "vocabulary"
+_SETTINGS, _WHOLE = "tokenizer_config.json", "tokenizer.json"
+# Later versions of transformers start CLIP's splitting pattern so. These tokens never reach it.
+_CLIP_MARKERS = json.dumps(r"<\|startoftext\|>|<\|endoftext\|>|")[1:-1]
+
+Parts = dict[str, Any]
+
+
+def compare_tokenizer(encoder: EncoderInventory, stored: StoredEncoder) -> None:
+    """A new vocabulary is left to the search. Any other difference is unread."""
+    base = encoder.base
+    assert base is not None and stored.tokenizer is not None
+    files = stored.tokenizer.tokenizer_files()
+    of_base = base.tokenizer.tokenizer_files() if base.tokenizer else {}
+    encoder.was_compared("tokenizer")
+    if _contents(stored, files) == _contents(base, of_base):
+        return
+    unknown = _unknown_settings(files, of_base)
+    usual, of_base_usual = _loaded_parts(stored), _loaded_parts(base)
+    differing = [part for part in usual if usual[part] != of_base_usual[part]]
+    encoder.changes += [f"the tokenizer's {part}" for part in (*differing, *unknown)]
+    encoder.tokenizer_differs = bool(differing)
+    if unguided := [part for part in differing if part != _VOCABULARY] + unknown:
+        encoder.unread.append(
+            Unread(
+                f"The tokenizer's {listed(unguided)}",
+                "differs from the base's, and the search cannot tell what that does. Use the "
+                "base's tokenizer with these weights, and scan again.",
+            )
+        )
+    known = [usual, of_base_usual, *(parts for _, parts in _other_ways(base, of_base))]
+    for way, parts in _other_ways(stored, files):
+        if odd := [part for part in parts if all(parts[part] != each.get(part) for each in known)]:
+            encoder.unread.append(
+                Unread(f"The tokenizer's {listed(odd)}", f"differs from the base's {way}.")
+            )
+    if _WHOLE in files and _bytes(files, "spiece.model") not in (
+        None,
+        _bytes(of_base, "spiece.model"),
+    ):
+        encoder.unread.append(Unread("spiece.model", "is not the base's, and aewc cannot read it."))
+
+
+def _contents(stored: StoredEncoder, files: dict[str, Path]) -> list[object]:
+    """All that decides which tokenizer is loaded."""
+    named = _settings(files).get("tokenizer_class") or stored.config.get("tokenizer_class")
+    return [
+        stored.tokenizer_class or named,
+        named,
+        {name: path.read_bytes() for name, path in files.items()},
+    ]
+
+
+def _bytes(files: dict[str, Path], name: str) -> bytes | None:
+    return files[name].read_bytes() if name in files else None
+
+
+def _settings(files: dict[str, Path]) -> dict[str, Any]:
+    return read_json_object(files[_SETTINGS]) if _SETTINGS in files else {}
+
+
+def _unknown_settings(files: dict[str, Path], of_base: dict[str, Path]) -> list[str]:
+    new, old = _settings(files), _settings(of_base)
+    unknown = [
+        name
+        for name, value in new.items()
+        if not inert.TOKENIZER_KEYS.fullmatch(name) and value not in (old.get(name), None, [], {})
+    ]
+    if names_files := [name for name in unknown if "file" in name or name in ("vocab", "merges")]:
+        raise InputError(
+            f"{files[_SETTINGS]} sends transformers to other files ({listed(names_files)}). "
+            "Use the base's tokenizer with these weights, and scan again."
+        )
+    return unknown
+
+
+def _other_ways(stored: StoredEncoder, files: dict[str, Path]) -> Iterator[tuple[str, Parts]]:
+    """What other classes, and other versions of transformers, make of the same files."""
+    if stored.tokenizer_class:
+        yield "for AutoTokenizer", _loaded_parts(replace(stored, tokenizer_class=None))
+    if _WHOLE not in files:
+        return
+    try:
+        whole = Tokenizer.from_file(str(files[_WHOLE]))
+    except Exception as error:  # tokenizers raises plain Exception
+        raise InputError(f"{files[_WHOLE]} is damaged. Download or save it again.") from error
+    yield f"where {_WHOLE} is taken as it is", _backend_parts(whole)
+    if files.keys() & {"vocab.json", "vocab.txt"}:
+        with TemporaryDirectory() as folder:
+            for name in files.keys() - {_WHOLE}:
+                shutil.copyfile(files[name], Path(folder, name))
+            parts = _loaded_parts(replace(stored, tokenizer=Folder(folder), tokenizer_class=None))
+        yield f"where {_WHOLE} is not read", parts
+
+
+def _loaded_parts(stored: StoredEncoder) -> Parts:
+    from aewc.encoders import load_tokenizer
+
+    stock, config = load_tokenizer(stored), stored.config
+    # Pipelines pad CLIP's prompts to this length. The others are only cut at it.
+    most = config.get("max_position_embeddings", 512)
+    is_clip = config["model_type"] == "clip_text_model"
+    return _backend_parts(stock.backend_tokenizer) | {
+        "padding": (stock.pad_token_id, stock.padding_side, stock.truncation_side),
+        "length": stock.model_max_length if is_clip else min(stock.model_max_length, most),
+        "special tokens": (stock.eos_token_id if is_clip else None, stock.split_special_tokens),
+        "mask": "attention_mask" in stock.model_input_names,
+    }
+
+
+def _backend_parts(backend: Tokenizer) -> Parts:
+    backend = Tokenizer.from_str(backend.to_str())
+    backend.no_padding()
+    backend.no_truncation()
+    parts = json.loads(backend.to_str().replace(_CLIP_MARKERS, ""), object_hook=_without_offsets)
+    added = {
+        token["content"]: [token[flag] for flag in ("single_word", "lstrip", "rstrip")]
+        + [token["normalized"] and not token["special"]]
+        for token in parts["added_tokens"]
+    }
+    # What it puts round a text is the same for any text, and can be written in several ways.
+    framed = backend.encode("a")
+    frame = zip(framed.ids, framed.special_tokens_mask, framed.type_ids, strict=True)
+    return {
+        _VOCABULARY: (parts["model"].pop("vocab"), added, backend.get_vocab()),
+        "normalizer": parts["normalizer"],
+        "pre_tokenizer": parts["pre_tokenizer"],
+        "post_processor": [(token if is_added else None, kind) for token, is_added, kind in frame],
+        "splitting rules": parts["model"],
+    }
+
+
+def _without_offsets(rule: dict[str, Any]) -> dict[str, Any]:
+    """Offsets into the text change no token."""
+    return rule | {"trim_offsets": None} if rule.get("type") == "ByteLevel" else rule

@@ -1,0 +1,186 @@
+"""A set of stored tensors as the weights of one of the base's encoders."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.comparison import is_copy
+from aewc.checkpoints.naming import (
+    PROJECTION,
+    block_number,
+    canonical_spans,
+    is_buffer,
+    is_task_head,
+    is_token_table,
+    without_model_prefix,
+)
+from aewc.checkpoints.pipelines import READINGS
+from aewc.checkpoints.stored import Places, checked_places
+from aewc.checkpoints.tensor_files import Span
+from aewc.errors import InputError
+from aewc.scanning.inventory.records import EncoderInventory, Unread, Weights, listed
+
+MOVED_POSITIONS = "position_ids are not 0, 1, 2…, so older loaders take other positions"
+_MODEL_PREFIXES = {"clip_text_model": "text_model.", "bert": "bert.", "t5": ""}
+_POSITION_TABLES = ("embeddings.position_embedding.weight", "embeddings.position_embeddings.weight")
+
+
+def add_weights(
+    encoder: EncoderInventory,
+    spans: Mapping[str, Span],
+    origin: str,
+    like: StoredEncoder,
+    *,
+    is_separate: bool = False,
+) -> None:
+    """Account for each of `spans`, whose keys have no prefix of a single file.
+
+    `like` has the suspect's config and tokenizer, and the base's reading.
+    """
+    base = encoder.base
+    assert base is not None
+    places = _with_the_bases_tensors(encoder, canonical_spans(spans), origin)
+    if heads := {
+        name.split(".")[0] for name in map(without_model_prefix, spans) if is_task_head(name)
+    }:
+        _note(encoder, Unread(f"the task head {listed(sorted(heads))}", "", "none"))
+    config = like.config
+    if like.folder is None:  # a single file has no config of its own
+        rows = next(parts[0].shape[0] for name, parts in places.items() if is_token_table(name))
+        config = config | {"vocab_size": rows}
+    stored = replace(
+        like, config=config, places=checked_places(places, config, base.reading, like.source)
+    )
+    add_stored(encoder, origin, stored, is_separate)
+    for key, span in spans.items():
+        if is_buffer(name := without_model_prefix(key)) and name != "logit_scale":
+            _check_buffer(encoder, name, span, Weights(origin, stored, [], is_separate))
+
+
+def require_stock_names(
+    spans: Mapping[str, Span], model_type: str, model_class: str | None
+) -> None:
+    """Refuse names that transformers would not load: it fills their places with random numbers."""
+    prefix = _MODEL_PREFIXES.get(model_type, "roberta.")
+    names = {key: without_model_prefix(key) for key in spans}
+    used = {
+        key.removesuffix(name)
+        for key, name in names.items()
+        if not (is_buffer(name) or is_task_head(name) or name == PROJECTION)
+    }
+    allowed = [{prefix}] if model_class == "CLIPTextModelWithProjection" else [{prefix}, {""}]
+    is_projection_moved = any(name == PROJECTION != key for key, name in names.items())
+    if used not in allowed or "positional_embedding" in names.values() or is_projection_moved:
+        path = next(iter(spans.values())).path if spans else "The weights file"
+        raise InputError(
+            f"{path} does not name its tensors as transformers does for this model. "
+            "Download or save it again."
+        )
+
+
+def _with_the_bases_tensors(encoder: EncoderInventory, places: Places, origin: str) -> Places:
+    """`places`, with exactly the tensors that the base's encoder computes with."""
+    base = encoder.base
+    assert base is not None
+    if base.reading == READINGS["sd3"]["text_encoder"] and PROJECTION not in places:
+        _change(encoder, f"{PROJECTION} is missing, and loaders take the identity")
+        identity = np.eye(*base.shapes[PROJECTION], dtype=np.float32)
+        places = places | {PROJECTION: [Span.of_array(PROJECTION, identity)]}
+    if PROJECTION in base.places.keys() - places.keys():
+        _note(encoder, Unread(origin, f"lacks {PROJECTION}, through which its pipeline reads it."))
+        places = places | {PROJECTION: base.places[PROJECTION]}
+
+    def outline(each: Places, name: str) -> tuple[int, ...] | None:
+        return each[name][0].shape[is_token_table(name) :] if name in each else None
+
+    needed = [name for name in base.places if not name.startswith("pooler.")]
+    if wrong := [name for name in needed if outline(places, name) != outline(base.places, name)]:
+        raise InputError(
+            f"{origin} does not have the architecture of {base.name} in {base.source}: it lacks or "
+            f"reshapes {listed(wrong, 1)}. Name the model that it came from with --base."
+        )
+    # Stable Diffusion 2's files keep a last block that is never read.
+    spare = base.config["num_hidden_layers"] if base.family == "sd21" else -1
+    extra = [name for name in places if name not in base.places and block_number(name) != spare]
+    if heads := [name for name in extra if name == PROJECTION or name.startswith("pooler.")]:
+        _note(encoder, Unread(f"{listed(heads)}, which the base is read without", "", "none"))
+    if strays := [places[name][0].key for name in extra if name not in heads]:
+        _note(encoder, Unread(origin, f"holds tensors that aewc does not know: {listed(strays)}."))
+    return {name: spans for name, spans in places.items() if name in base.places}
+
+
+def add_stored(
+    encoder: EncoderInventory, origin: str, stored: StoredEncoder, is_separate: bool = False
+) -> None:
+    """Compare weights that have the base's names and shapes, and keep them if they are new."""
+    base = encoder.base
+    assert base is not None
+    changed = [name for name in stored.places if not _is_copy(stored, base, name)]
+    if broken := [name for name in changed if not np.isfinite(stored.tensor(name)).all()]:
+        if not all(_is_never_read(base, name) for name in broken):
+            raise InputError(f"{broken[0]} in {origin} is not finite. Download or save it again.")
+        _change(encoder, f"{listed(broken)} is not finite (NaN), and its pipeline never reads it")
+        stored = replace(
+            stored, places=stored.places | {name: base.places[name] for name in broken}
+        )
+        changed = [name for name in changed if name not in broken]
+    new = Weights(origin, stored, changed, is_separate)
+    is_known = any(_is_same(new, other) for other in encoder.weights)
+    (encoder.copies if is_known else encoder.weights).append(new)
+    encoder.was_compared("weights")
+
+
+def _is_copy(stored: StoredEncoder, other: StoredEncoder, name: str) -> bool:
+    old = other.places[name][0]
+    return all(span is old or is_copy(span, old) for span in stored.places[name])
+
+
+def _is_same(one: Weights, other: Weights) -> bool:
+    """Whether either is the other after rounding."""
+    names = {*one.changed, *other.changed}
+    if not names <= one.stored.places.keys() & other.stored.places.keys():
+        return False
+    if one.changed and not other.changed:  # a change that rounding hides is still searched
+        return False
+    pairs = (one.stored, other.stored), (other.stored, one.stored)
+    return any(all(_is_copy(new, old, name) for name in names) for new, old in pairs)
+
+
+def _is_never_read(base: StoredEncoder, name: str) -> bool:
+    """Whether the tensor comes after the last state that the pipeline takes."""
+    reading, block = base.reading, block_number(name)
+    if reading.projected or not reading.skipped_blocks:
+        return False
+    if block is None:
+        return name.startswith("final_layer_norm.") and not reading.final_norm
+    return block >= base.config["num_hidden_layers"] - reading.skipped_blocks
+
+
+def _check_buffer(encoder: EncoderInventory, name: str, span: Span, weights: Weights) -> None:
+    """Today's transformers makes these anew. Older versions and web UIs take the file's."""
+    stored = weights.stored
+    values = np.trunc(span.read()).reshape(-1)
+    is_positions = name.endswith("position_ids")
+    if np.array_equal(values, np.arange(len(values)) * is_positions):
+        return
+    table = next((each for each in _POSITION_TABLES if each in stored.places), None)
+    rows = stored.shapes[table][0] if table else 0
+    if not (is_positions and table and len(values) == rows and np.isin(values, range(rows)).all()):
+        _note(encoder, Unread(weights.origin, f"has unusual values in {name}."))
+        return
+    _change(encoder, MOVED_POSITIONS)
+    moved = Span.of_array(table, stored.tensor(table)[values.astype(int)])
+    stored = replace(stored, places=stored.places | {table: [moved]})
+    add_stored(encoder, f"{weights.origin} with its position_ids", stored, weights.is_separate)
+
+
+def _note(encoder: EncoderInventory, unread: Unread) -> None:
+    if unread not in encoder.unread:
+        encoder.unread.append(unread)
+
+
+def _change(encoder: EncoderInventory, change: str) -> None:
+    if change not in encoder.changes:
+        encoder.changes.append(change)
