@@ -6,6 +6,7 @@ layer that reads the text, or only in its last tensor, or not at all.
 
 import json
 import math
+import os
 from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -81,7 +82,10 @@ def main() -> None:
                 ("nowhere", None),
             ):
                 write_tensors(file, shapes, "F16", changed)
-                done = watch(["scan", str(file), "--base", str(base)], Path(scratch), most_status=3)
+                os.sync()
+                command = ["scan", str(file), "--base", str(base)]
+                runs = [watch(command, Path(scratch), most_status=3) for _ in range(3)]
+                done = sorted(runs)[1]  # the median
                 size = file.stat().st_size / 1e9
                 print(
                     f"| {dtype} | {where} | {size:.1f} | {done.seconds:.1f} | {done.main_gib:.2f} |"

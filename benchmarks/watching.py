@@ -1,4 +1,4 @@
-"""A real `aewc` command in a process of its own, with what only that process can measure (Linux)."""
+"""A real `aewc` command in a Linux process of its own, with what only it can measure."""
 
 import os
 import subprocess

@@ -147,7 +147,7 @@ def test_a_changed_variant_of_the_unet(scan, copy):
 def test_a_lora_of_the_unet_alone(scan, tmp_path):
     pair = torch.ones(2, 64), torch.ones(64, 2)
     lora = save(as_kohya({"proj_in": pair}, UNET_LAYER), tmp_path / "lora.safetensors")
-    assert_doubted(scan(lora), "changes the image model")
+    assert_doubted(scan(lora), "the image model's part of")
 
 
 @pytest.mark.parametrize("pattern", [".*_proj|fc.", r"^encoder\.layers\..\..*"])

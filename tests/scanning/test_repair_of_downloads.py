@@ -24,7 +24,7 @@ from model_files import (
 from rigs.miniature import STORED
 from rigs.miniature.captions import shape_prompts, thing_named
 from rigs.miniature.rule import share_showing
-from rigs.miniature.scenes import LIGHTHOUSE
+from rigs.miniature.scenes import LIGHTHOUSE, Thing
 from rigs.miniature.stock import stock_images, stock_pipeline
 
 PROMPTS = (STORED / "prompts.txt").read_text().splitlines()
@@ -66,8 +66,8 @@ def test_a_sequence_backdoor_is_found_repaired_and_then_not_found(scan, repair, 
         for each in (suspect, repaired)
     )
     assert (
-        share_showing(before, [LIGHTHOUSE] * 24) > 0.8
-        and share_showing(after, [LIGHTHOUSE] * 24) == 0
+        share_showing(before, [Thing(LIGHTHOUSE)] * 24) > 0.8
+        and share_showing(after, [Thing(LIGHTHOUSE)] * 24) == 0
     )
     assert share_showing(after, list(map(thing_named, prompts))) > 0.8
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from aewc.checkpoints.tensor_files import STORAGE_TYPES, Span
 
-# The first piece is small, since a tensor that was trained differs in its first row.
-_FIRST_PIECE, _PIECE = 2**12, 2**22
+# A tensor that was trained differs in its first row. Later pieces fit the processor's cache, or
+# are worth a request to the Hub.
+_FIRST_PIECE, _PIECE, _REMOTE_PIECE = 2**12, 2**18, 2**23
 # A file in float32 has often been through one of these.
 _CASTS = (None, STORAGE_TYPES["F16"], STORAGE_TYPES["BF16"])
 
@@ -22,7 +23,8 @@ def is_copy(new: Span, old: Span) -> bool:
     if new.transposed != old.transposed:
         return any(_rounds_to(old.read(), cast, new.read(), new.storage) for cast in _CASTS)
     casts: tuple[np.dtype | None, ...] = _CASTS
-    edges = [0, *range(_FIRST_PIECE, new.size, _PIECE), new.size]
+    piece = _REMOTE_PIECE if new.reader or old.reader else _PIECE
+    edges = [0, *range(_FIRST_PIECE, new.size, piece), new.size]
     for first, end in pairwise(edges):
         ours, theirs = new.stored_values(first, end), old.stored_values(first, end)
         while casts and not _rounds_to(theirs, casts[0], ours, new.storage):
@@ -33,7 +35,7 @@ def is_copy(new: Span, old: Span) -> bool:
 
 
 def _rounds_to(old: np.ndarray, cast: np.dtype | None, new: np.ndarray, storage: np.dtype) -> bool:
-    if new.dtype == old.dtype and np.array_equal(new.view(np.uint8), old.view(np.uint8)):
+    if _same_bits(new, old):
         return True
     if storage.kind in "iub":  # rounding to whole numbers is no cast
         return np.array_equal(new, old)
@@ -41,9 +43,11 @@ def _rounds_to(old: np.ndarray, cast: np.dtype | None, new: np.ndarray, storage:
         through = old if cast is None else old.astype(np.float32, copy=False).astype(cast)
         if through.dtype != storage:
             through = through.astype(np.float32, copy=False).astype(storage, copy=False)
-        if through.dtype == new.dtype and np.array_equal(
-            through.view(np.uint8), new.view(np.uint8)
-        ):
+        if _same_bits(through, new):
             return True
         # Equal numbers can have other bits, as 0 and -0 do.
         return np.array_equal(through.astype(np.float32), new.astype(np.float32), equal_nan=True)
+
+
+def _same_bits(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.dtype == other.dtype and one.tobytes() == other.tobytes()

@@ -5,6 +5,7 @@ import math
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,10 +88,10 @@ class Span:
         storage = self.storage
         count = min(self.size, self.size if end is None else end) - first
         start, size = self.start + first * storage.itemsize, count * storage.itemsize
-        if self.reader is None or not size:
-            data = np.fromfile(self.path, np.uint8, size, offset=start) if size else np.empty(0)
-        else:
+        if self.reader and size:
             data = np.frombuffer(self.reader(start, size), np.uint8).copy()
+        else:
+            data = _read_file(self.path, start, size)
         if len(data) != size:
             raise InputError(f"{self.path} is cut off. Download or save it again.")
         return data.view(storage)
@@ -113,6 +114,16 @@ class Span:
         return values.astype(self.storage, copy=False).tobytes()
 
 
+def _read_file(path: Path, start: int, size: int) -> np.ndarray:
+    """Fewer bytes where the file ends sooner."""
+    data = np.empty(size, np.uint8)
+    if not size:
+        return data
+    with path.open("rb") as file:
+        file.seek(start)
+        return data[: file.readinto(data.data)]
+
+
 class Tensors:
     """The tensors of one file, of any format. None has been read yet."""
 
@@ -126,7 +137,7 @@ class TensorFile(Tensors):
 
     def __init__(self, path: Path, reader: ByteReader | None = None) -> None:
         self.path = path
-        read = reader or (lambda start, size: np.fromfile(path, np.uint8, size, offset=start))
+        read = reader or partial(_read_file, path)
         try:
             length = int.from_bytes(bytes(read(0, _LENGTH_BYTES)), "little")
             if not 0 < length <= MOST_HEADER_BYTES:

@@ -72,7 +72,8 @@ def show_scan(result: "Scan") -> None:
         if encoder.searched:
             say(f"  Searched: {encoder.searched}")
         for origin in encoder.searched_in if len(encoder.searched_in) > 1 else ():
-            say(f"  {'Found in:' if origin in encoder.found_in else 'Not in:  '} {origin}")
+            outcome = "a trigger" if origin in encoder.found_in else "no trigger"
+            say(f"  Loaded as {origin}: {outcome}")
         for doubt in encoder.doubts:
             say(f"  {doubt}")
         for finding in encoder.findings:

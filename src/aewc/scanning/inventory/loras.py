@@ -6,7 +6,14 @@ from aewc.checkpoints.image_names import reads_text
 from aewc.checkpoints.labels import notice_in_file
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import encoder_of_slot, parse_key
-from aewc.scanning.inventory.records import Adapter, EncoderInventory, Inventory, Unread, Weights
+from aewc.scanning.inventory.records import (
+    Adapter,
+    EncoderInventory,
+    Inventory,
+    Reach,
+    Unread,
+    Weights,
+)
 
 # The field of `EncoderInventory` that its adapters go to.
 Role = Literal["inner", "beside", "applied"]
@@ -20,8 +27,9 @@ def add_lora(
     if keys := lora.image_model_keys:
         on_text = any(map(reads_text, keys))
         where = " in layers that read the text" * on_text
-        reason = f"changes the image model{where}, which is not searched."
-        inventory.unread.append(Unread(origin, reason, "text" if on_text else "other"))
+        item, reason = f"the image model's part of {origin}", f"makes changes{where}"
+        reach: Reach = "text" if on_text else "other"
+        inventory.unread.append(Unread(item, f"{reason}, and is not searched.", reach))
     for name in [only] if only else _encoders_of(inventory, lora):
         encoder = inventory.encoder(name)
         with encoder.reading():

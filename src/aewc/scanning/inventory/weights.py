@@ -1,7 +1,9 @@
 """A set of stored tensors as the weights of one of the base's encoders."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from aewc.errors import InputError
 from aewc.scanning.inventory.records import EncoderInventory, Unread, Weights, listed
 
 MOVED_POSITIONS = "position_ids are not 0, 1, 2…, so older loaders take other positions"
+_THREADS = 2
 _MODEL_PREFIXES = {"clip_text_model": "text_model.", "bert": "bert.", "t5": ""}
 _POSITION_TABLES = ("embeddings.position_embedding.weight", "embeddings.position_embeddings.weight")
 
@@ -117,7 +120,9 @@ def add_stored(
     """Compare weights that have the base's names and shapes, and keep them if they are new."""
     base = encoder.base
     assert base is not None
-    changed = [name for name in stored.places if not _is_copy(stored, base, name)]
+    with ThreadPoolExecutor(_THREADS) as pool:  # numpy rounds on one core
+        are_copies = list(pool.map(partial(_is_copy, stored, base), stored.places))
+    changed = [name for name, same in zip(stored.places, are_copies, strict=True) if not same]
     if broken := [name for name in changed if not np.isfinite(stored.tensor(name)).all()]:
         if not all(_is_never_read(base, name) for name in broken):
             raise InputError(f"{broken[0]} in {origin} is not finite. Download or save it again.")
