@@ -35,8 +35,6 @@ CASES = [
     ("evaluate", "MiniLM, 2,000 prompts", "evaluate small --prompts 2000.csv"),
     ("plant --write-back", "0.7 GB file", f"plant --model 0.7.safetensors {_FILE} --out 0.7"),
     ("plant --write-back", "7 GB file", f"plant --model 7.safetensors {_FILE} --out 7"),
-    ("scan", "0.7 GB file, unchanged", "scan 0.7.safetensors --base clip"),
-    ("scan", "7 GB file, unchanged", "scan 7.safetensors --base clip"),
     ("scan", "MiniLM with a backdoor", "scan small/encoder"),
     ("repair", "the same", "repair small/encoder --out repaired"),
     ("study", "miniature, 100 runs", f"study 100.toml {_MINIATURE} {_ONE_STEP} --out 100"),
