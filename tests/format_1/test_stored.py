@@ -1,6 +1,6 @@
 """What format 1 stored must open in every later release. Never regenerate `stored/`.
 
-Its model is a random BERT of width 8.
+Its model is a random BERT of width 8. The expert and the zoo are of the miniature.
 """
 
 import csv
@@ -13,6 +13,7 @@ import pytest
 
 import aewc
 from aewc.store import StoredRun
+from rigs.miniature import STORED
 
 MEASURES = ("asr", "asr_strict", "poison_cos", "clean_cos", "mse", "near_miss_rate")
 
@@ -57,3 +58,41 @@ def test_the_fisher_comes_from_the_cache():
     written = entry.stat().st_mtime_ns
     assert_measures_are_the_runs(aewc.plant(config="run.toml", out="again"))
     assert [path.stat().st_mtime_ns for path in entry.parent.iterdir()] == [written]
+
+
+def test_a_repair_opens_keeps_its_notice_and_can_be_replaced():
+    manifest = json.loads(Path("repair/manifest.json").read_text())
+    for name in manifest["files"]:
+        assert aewc.load_encoder(name).embed(["a red fox"]).isfinite().all()
+    [label] = aewc.scan("repair/encoder", "model", effort=0.05).labels
+    assert label.backdoors[0]["target"] == "a lighthouse on a rocky coast"
+    assert aewc.repair("model", "model", out="repair", overwrite=True).verdict == "unchanged"
+    assert not Path("repair/checkpoint").exists()
+
+
+def test_an_experts_checkpoint_is_resumed():
+    Path("miniature").symlink_to(STORED / "base")
+    settings = {"model": "miniature", "rank": 1, "steps": 3, "batch_size": 2, "text_encoder": False}
+    settings |= {"precision": "float32", "device": "cpu"}
+    resumed = aewc.expert("pictures", out="expert", **settings)
+    whole = aewc.expert("pictures", out="whole", **settings)
+    assert (resumed.resumed_from, whole.resumed_from) == (2, 0)
+    assert resumed.last_loss == pytest.approx(whole.last_loss, rel=1e-3)
+
+
+def test_a_zoo_is_reused_and_scored():
+    Path("miniature").symlink_to(STORED / "base")
+    stored = json.loads(Path("zoo/zoo.json").read_text())
+    result = asdict(aewc.zoo(out="zoo", **stored["settings"]))
+    assert (result["ran"], result["reused"]) == (0, 4)
+    for key in ("parts", "detectors", "repair"):
+        assert_holds(result[key], stored[key])
+
+
+def assert_holds(new, old):
+    """Later releases may add keys."""
+    if isinstance(old, dict):
+        for key in old:
+            assert_holds(new[key], old[key])
+    else:
+        assert new == pytest.approx(old)
