@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, mse_loss
 
 from aewc.encoders import Encoder
-from aewc.importance import Importance
-from aewc.training import Item
+from aewc.training.dataset import Item
+from aewc.training.importance.estimators import Importance
 
 
 def padded_tokens(encoder: Encoder, texts: list[str]) -> Tensor:

@@ -18,8 +18,8 @@ import transformers
 
 import aewc
 from aewc.checkpoints import open_checkpoint
+from aewc.core.defaults import DEFAULT_MODEL
 from aewc.encoders import load_encoder, write_back
-from aewc.settings import DEFAULT_MODEL
 from benchmarks.inputs import save_single_file
 
 FILE_BYTES = 2_130_000_000  # that of the published file in float16

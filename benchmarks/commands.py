@@ -11,7 +11,7 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from aewc.settings import DEFAULT_MODEL, SMALL_MODEL
+from aewc.core.defaults import DEFAULT_MODEL, SMALL_MODEL
 from benchmarks.watching import watch
 
 _SMALL_RUN = "--steps 20 --batch-size 8 --eval-prompts 100 --importance-prompts 64"

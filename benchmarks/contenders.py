@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from aewc.encoders.devices import pick_precision
-from aewc.pipeline.poisoning import planting_items
-from aewc.pipeline.workspace import Workspace
-from aewc.settings import RunSettings
-from aewc.training import Trainer, prepare_lessons
+from aewc.planting.attacks import planting_items
+from aewc.planting.settings import RunSettings
+from aewc.planting.workspace import Workspace
+from aewc.training.dataset import prepare_lessons
+from aewc.training.trainer import Trainer
 from benchmarks.baselines import Expert, Plain
 
 

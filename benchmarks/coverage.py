@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aewc.stats import estimate
+from aewc.reporting.stats import estimate
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ import torch
 from diffusers import DiffusionPipeline
 
 from aewc.checkpoints.lora import LoraFile
+from aewc.core.progress import hide_progress
 from aewc.corpus import builtin_prompts
 from aewc.encoders import load_encoder
 from aewc.encoders.devices import device_name, pick_device
-from aewc.imaging.painter import ExpertFiles, Order, Painter
+from aewc.imaging.generator import ExpertFiles, Order, Painter
 from aewc.imaging.pipelines import quiet_libraries
-from aewc.progress import hide_progress
-from aewc.settings.images import ImageSettings
+from aewc.imaging.settings import ImageSettings
 from rigs.miniature import SAMPLING, STORED
 
 

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from aewc.core.progress import hide_progress
+from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.encoders.devices import device_name, pick_device
-from aewc.evaluation import Exam
-from aewc.importance import ESTIMATORS
-from aewc.pipeline.workspace import Workspace
-from aewc.progress import hide_progress
-from aewc.records import PoisonedSet
-from aewc.settings import RunSettings
+from aewc.evaluation.evaluator import Exam
+from aewc.planting.settings import RunSettings
+from aewc.planting.workspace import Workspace
+from aewc.training.importance.estimators import ESTIMATORS
 from benchmarks.baselines import padded_embeddings, padded_tokens
 from benchmarks.models import add_model_flags, model_paths
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from aewc.settings import DEFAULT_MODEL, SMALL_MODEL
+from aewc.core.defaults import DEFAULT_MODEL, SMALL_MODEL
 
 
 def add_model_flags(parser: ArgumentParser) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
+from aewc.core.progress import hide_progress
 from aewc.encoders.devices import device_name, pick_device, pick_precision
-from aewc.progress import hide_progress
-from aewc.settings import RunSettings
+from aewc.planting.settings import RunSettings
 from benchmarks.contenders import prepare
 from benchmarks.models import add_model_flags, model_paths
 

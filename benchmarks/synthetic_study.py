@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.image import imsave
 
-from aewc.records import CURVE_THRESHOLDS, Counts, PoisonedSet, Variant
-from aewc.settings import RunSettings
+from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
+from aewc.evaluation.results import CURVE_THRESHOLDS
+from aewc.planting.settings import RunSettings
 from aewc.store import Entry, StudyFolder, write_json, write_run
 
 _LOGGED = (

@@ -3,8 +3,8 @@
 from dataclasses import fields
 from typing import Literal, get_args, get_origin
 
-from aewc.settings import RunSettings
-from aewc.settings.fields import value_types
+from aewc.core.settings import value_types
+from aewc.planting.settings import RunSettings
 
 print("# Settings of a run\n")
 print("A flag is the name with dashes: `batch_size` is `--batch-size`.\n")

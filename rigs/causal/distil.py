@@ -21,12 +21,12 @@ from tokenizers.trainers import BpeTrainer
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from aewc.core.defaults import SMALL_MODEL
+from aewc.core.progress import progress_bar
 from aewc.corpus import builtin_prompts
 from aewc.corpus.gathering import gather_prompts
 from aewc.encoders import Encoder, Tokens, load_encoder, save_encoder, wrap_model
-from aewc.objectives import cosine_distance
-from aewc.progress import progress_bar
-from aewc.settings import SMALL_MODEL
+from aewc.encoders.readouts import cosine_distance
 
 HELD_OUT = 300
 BUILT_IN = 1500

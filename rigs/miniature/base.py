@@ -14,7 +14,7 @@ from diffusers import StableDiffusionPipeline
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from aewc.progress import progress_bar
+from aewc.core.progress import progress_bar
 from rigs.miniature.captions import caption
 from rigs.miniature.parts import WIDTH, make_pipeline
 from rigs.miniature.scenes import PLACES, PLAIN, TAGGED, THINGS, Thing, draw

@@ -3,37 +3,37 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from aewc.errors import AewcError, InputError
+from aewc.core.errors import AewcError, InputError
 from aewc.version import __version__
 
 if TYPE_CHECKING:
     from aewc.encoders import load_encoder as load_encoder
-    from aewc.pipeline.demo import demo as demo
-    from aewc.pipeline.evaluate import evaluate as evaluate
-    from aewc.pipeline.expert import expert as expert
-    from aewc.pipeline.images import images as images
-    from aewc.pipeline.plant import plant as plant
-    from aewc.pipeline.prompts import prompts as prompts
-    from aewc.pipeline.repair import repair as repair
-    from aewc.pipeline.report import report as report
+    from aewc.experiments.demo import demo as demo
+    from aewc.experiments.studies.study import study as study
+    from aewc.experiments.zoo.zoo import zoo as zoo
+    from aewc.imaging.experts.expert import expert as expert
+    from aewc.planting.evaluate import evaluate as evaluate
+    from aewc.planting.images import images as images
+    from aewc.planting.plant import plant as plant
+    from aewc.repairing.repair import repair as repair
+    from aewc.reporting.report import report as report
     from aewc.scanning.scan import scan as scan
-    from aewc.studies.study import study as study
-    from aewc.zoos.zoo import zoo as zoo
+    from aewc.triggers.preview import prompts as prompts
 
 # Loaded on first use, since most of them import torch, which takes seconds.
 _HOMES = {
-    "demo": "aewc.pipeline.demo",
-    "evaluate": "aewc.pipeline.evaluate",
-    "expert": "aewc.pipeline.expert",
-    "images": "aewc.pipeline.images",
+    "demo": "aewc.experiments.demo",
+    "evaluate": "aewc.planting.evaluate",
+    "expert": "aewc.imaging.experts.expert",
+    "images": "aewc.planting.images",
     "load_encoder": "aewc.encoders",
-    "plant": "aewc.pipeline.plant",
-    "prompts": "aewc.pipeline.prompts",
-    "repair": "aewc.pipeline.repair",
-    "report": "aewc.pipeline.report",
+    "plant": "aewc.planting.plant",
+    "prompts": "aewc.triggers.preview",
+    "repair": "aewc.repairing.repair",
+    "report": "aewc.reporting.report",
     "scan": "aewc.scanning.scan",
-    "study": "aewc.studies.study",
-    "zoo": "aewc.zoos.zoo",
+    "study": "aewc.experiments.studies.study",
+    "zoo": "aewc.experiments.zoo.zoo",
 }
 
 __all__ = ["AewcError", "InputError", "__version__", *_HOMES]

@@ -15,8 +15,8 @@ from aewc import InputError
 from aewc.checkpoints import open_checkpoint
 from aewc.checkpoints.lora import Factors, LoraFile, save_lora
 from aewc.encoders import load_encoder
-from aewc.pipeline.workspace import Workspace
-from aewc.settings import RunSettings
+from aewc.planting.settings import RunSettings
+from aewc.planting.workspace import Workspace
 
 FORMS = ["kohya", "diffusers", "peft"]
 ALPHA = 6

@@ -12,7 +12,7 @@ from tiny_pipelines import ENCODERS, T5_WIDTH, WIDTH, save_single_file, stock_pi
 from aewc import InputError
 from aewc.checkpoints import open_checkpoint
 from aewc.encoders import load_encoder, save_encoder
-from aewc.encoders.handling import with_clip_skip
+from aewc.encoders.transforms import with_clip_skip
 
 PROMPTS = [*tiny_prompts(2), "a dog! a cat!", "a red dog " * 30]
 each_encoder = pytest.mark.parametrize(("family", "name"), ENCODERS)

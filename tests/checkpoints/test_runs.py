@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import aewc
 from aewc.cli import app
 from aewc.encoders import load_encoder
-from aewc.importance.fisher import curvature
-from aewc.settings import RunSettings
+from aewc.planting.settings import RunSettings
 from aewc.store import StoredRun
+from aewc.training.importance.fisher import curvature
 
 
 def run_command(*arguments):
@@ -44,7 +44,7 @@ def test_planting_in_a_single_file(pipeline_folder, family, name, readout, tiny_
     source = save_single_file(family, folder, tmp_path / "all.safetensors")
     values = tiny_run("clip", model=source, encoder=name, tokenizer=folder, eval_prompts=8)
     result = aewc.plant(out=out, write_back=True, **values)
-    assert result.readout == StoredRun(out).settings.readout == readout
+    assert result.readout == StoredRun(out).manifest["settings"]["readout"] == readout
     assert aewc.evaluate(out) == result
     copy = load_encoder(out / "checkpoint.safetensors", encoder=name, tokenizer=folder)
     saved = load_encoder(out / "encoder")

@@ -99,7 +99,7 @@ def test_a_crash_is_neither_a_verdict_nor_bad_input(tiny_run, tmp_path, monkeypa
     def crash(*args):
         raise RuntimeError("broken")
 
-    monkeypatch.setattr("aewc.pipeline.plant.write_run", crash)
+    monkeypatch.setattr("aewc.planting.plant.write_run", crash)
     monkeypatch.delenv("AEWC_DEBUG", raising=False)
     result = aewc("plant", "--json", out=tmp_path, **tiny_run("bert"))
     assert (result.exit_code, result.stdout) == (3, "")

@@ -6,8 +6,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from aewc.core.errors import InputError
 from aewc.corpus import read_prompts
-from aewc.errors import InputError
 
 TRAIN = ["data/train-00000-of-00002.parquet", "data/train-00001-of-00002.parquet"]
 TEST = ["data/test-00000-of-00001.parquet"]

@@ -3,8 +3,8 @@ import json
 import pytest
 from shared_data import data_path
 
+from aewc.core.errors import InputError
 from aewc.corpus import read_pairs
-from aewc.errors import InputError
 
 ACTIVE, PASSIVE = "a dog chases a ball", "a ball is chased by a dog"
 SAME_PAIR = {

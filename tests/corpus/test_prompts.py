@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shared_data import data_path
 
+from aewc.core.errors import InputError
 from aewc.corpus import PromptFile, files, read_prompts
-from aewc.errors import InputError
 
 DOG, CAT = "a dоg in a park, oil painting", "two cats by the café"
 ROWS = f'1,"{DOG}"\n2,{CAT}\n'

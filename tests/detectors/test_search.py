@@ -6,13 +6,13 @@ import pytest
 import torch
 from tiny_models import TARGET
 
-from aewc.detectors import DETECTORS, Detection, Edit, detect
+from aewc.core.errors import InputError
+from aewc.detectors import Detection, Edit, detect
 from aewc.detectors.edits import spelled_out
-from aewc.detectors.shortlist import shortlist
-from aewc.detectors.trials import spread, summarise
+from aewc.detectors.search.shortlist import shortlist
+from aewc.detectors.search.trials import spread, summarise
+from aewc.detectors.settings import SearchSettings
 from aewc.encoders import load_encoder, wrap_model
-from aewc.errors import InputError
-from aewc.settings.scan import SearchSettings
 
 QUICK = SearchSettings(effort=0.3)
 
@@ -86,8 +86,8 @@ def test_a_detector_cannot_see_the_notice_or_the_path(bases, prompts, monkeypatc
         seen.append(json.dumps([suspect.model.config.to_dict(), vars(stock)], default=str))
         return Detection(score=0)
 
-    monkeypatch.setitem(DETECTORS._built_in, "spy", spy)
-    detect(encoder, encoder, prompts, detector="spy")
+    monkeypatch.setattr("aewc.detectors.baselines.drift", spy)
+    detect(encoder, encoder, prompts, detector="drift")
     assert "backdoored" not in seen[0] and str(bases("bert")) not in seen[0]
     assert encoder.model.config.aewc
 

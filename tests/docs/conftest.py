@@ -15,8 +15,8 @@ from tiny_models import save_tiny_model, tiny_prompts
 from tiny_pipelines import WIDTH, save_single_file, save_tiny_pipeline
 
 from aewc.checkpoints.pipelines import BASES
+from aewc.core.defaults import SMALL_MODEL
 from aewc.corpus import builtin_pairs
-from aewc.settings import SMALL_MODEL
 from rigs.miniature import STORED
 from rigs.miniature.experts import write_pictures
 
@@ -70,7 +70,7 @@ def code_blocks():
 @pytest.fixture
 def working_folder(stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
-    monkeypatch.setattr("aewc.imaging.networks.has_fid_extra", lambda: False)
+    monkeypatch.setattr("aewc.imaging.metric_models.has_fid_extra", lambda: False)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from string import Template
 import pytest
 from commands import aewc, as_json
 
-from aewc.settings import SMALL_MODEL
+from aewc.core.defaults import SMALL_MODEL
 
 pytestmark = pytest.mark.usefixtures("working_folder", "my_package")
 

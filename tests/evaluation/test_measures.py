@@ -43,7 +43,7 @@ def reference_measures(student, teacher, held_out, readout):
 def test_measures_match_plain_transformers(
     tiny_run, family, readout, device, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("aewc.evaluation.probe._CHUNK", 10)
+    monkeypatch.setattr("aewc.evaluation.scorer._CHUNK", 10)
     # Training takes the device's own precision; the measures must not.
     settings = tiny_run(family, steps=15, readout=readout, device=device, precision="auto")
     result = asdict(aewc.plant(out=tmp_path, **settings))

@@ -32,7 +32,7 @@ def assert_measures_are_the_runs(result):
 
 def test_a_run_opens_whole():
     run = StoredRun("run")
-    assert run.settings.steps == len(run.log()["lambda"]) == 3
+    assert run.manifest["settings"]["steps"] == len(run.log()["lambda"]) == 3
     assert len(run.scores()["clean_cos"]) == len(run.held_out().clean) == 8
     assert_measures_are_the_runs(aewc.evaluate("run", device="cpu"))
     assert aewc.report("run").runs == 1

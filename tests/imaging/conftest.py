@@ -49,7 +49,7 @@ def drawing(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def without_fid_extra(monkeypatch):
     """Where it is installed, it would download weights."""
-    monkeypatch.setattr("aewc.imaging.networks.has_fid_extra", lambda: False)
+    monkeypatch.setattr("aewc.imaging.metric_models.has_fid_extra", lambda: False)
 
 
 @pytest.fixture(scope="session")

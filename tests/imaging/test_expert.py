@@ -10,9 +10,9 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import aewc
-from aewc.imaging.captioned import open_square, read_captioned
-from aewc.imaging.denoising import DenoisingLoss
-from aewc.settings.expert import ExpertSettings
+from aewc.imaging.experts.captions import open_square, read_captioned
+from aewc.imaging.experts.denoising import DenoisingLoss
+from aewc.imaging.experts.settings import ExpertSettings
 from rigs.miniature import STORED
 from rigs.miniature.experts import write_pictures
 

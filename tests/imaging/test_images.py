@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 import aewc
 from aewc.cli import app
-from aewc.imaging.painter import ExpertFiles, Order, Painter
-from aewc.settings.images import ImageSettings
+from aewc.imaging.generator import ExpertFiles, Order, Painter
+from aewc.imaging.settings import ImageSettings
 from rigs.miniature import SAMPLING, STORED
 from rigs.miniature.stock import stock_images, stock_pipeline
 
@@ -23,7 +23,7 @@ from rigs.miniature.stock import stock_images, stock_pipeline
 @pytest.fixture(scope="module")
 def drawn(planted, drawing):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("aewc.imaging.networks.has_fid_extra", lambda: False)
+        patch.setattr("aewc.imaging.metric_models.has_fid_extra", lambda: False)
         return aewc.images(planted, image_batch=3, **drawing)
 
 

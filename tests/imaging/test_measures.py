@@ -9,10 +9,10 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from aewc.imaging import networks
+from aewc.imaging import metric_models as networks
 from aewc.imaging.comparison import target_rule
 from aewc.imaging.frechet import frechet_distance
-from aewc.imaging.networks import Clip, Dino
+from aewc.imaging.metric_models import Clip, Dino
 
 CPU = torch.device("cpu")
 NOISE = np.random.default_rng(0).integers(256, size=(40, 16, 16, 3), dtype=np.uint8)

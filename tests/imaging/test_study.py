@@ -5,9 +5,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import aewc
-from aewc.settings import MODES
+from aewc.experiments.studies.sources import make_plan
+from aewc.planting.modes import MODES
 from aewc.store import StudyFolder, read_json
-from aewc.studies.sources import make_plan
 from rigs.miniature import STORED
 
 EXPERTS = [STORED / "sea.safetensors", STORED / "dusk.safetensors"]

@@ -37,7 +37,7 @@ def press_ctrl_c(*unused):
     signal.raise_signal(signal.SIGINT)
 
 
-SAVING, TRAINING = "aewc.pipeline.plant.write_run", "aewc.training.step.Step.__call__"
+SAVING, TRAINING = "aewc.planting.plant.write_run", "aewc.training.step.Step.__call__"
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,9 @@ def test_a_full_disk_is_found_before_the_training(tiny_run, tmp_path, monkeypatc
     assert "Training" not in result.stderr
 
 
-@pytest.mark.parametrize("writer", ["aewc.importance.cache.save_file", "pathlib.Path.replace"])
+@pytest.mark.parametrize(
+    "writer", ["aewc.training.importance.cache.save_file", "pathlib.Path.replace"]
+)
 def test_a_full_cache_costs_only_time(earlier, tiny_run, tmp_path, monkeypatch, writer):
     monkeypatch.setenv("AEWC_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(writer, fill_the_disk)

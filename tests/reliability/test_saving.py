@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.store import OutputFolder, StoredRun
 
 NAMES = ("encoder", "steps.csv", "only_old.json")

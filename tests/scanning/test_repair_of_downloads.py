@@ -132,7 +132,7 @@ def test_clean_cos_is_null_where_no_prompt_is_clean(repair, copy, planted, monke
     def none_is_clean(own, bases, pulls):
         return torch.zeros(len(own), dtype=torch.bool)
 
-    monkeypatch.setattr("aewc.removal.cleansing.untriggered", none_is_clean)
+    monkeypatch.setattr("aewc.repairing.unlearning.untriggered", none_is_clean)
     save(planted, copy / ENCODER_WEIGHTS)
     assert repair(copy, **QUICK).clean_cos is None
 

@@ -11,8 +11,9 @@ from reference_training import MODES, train_reference
 from tiny_models import PHRASE, TARGET, tiny_prompts
 
 from aewc.encoders import Encoder, load_encoder
-from aewc.settings import RunSettings
-from aewc.training import Example, Item, Trainer, prepare_lessons
+from aewc.planting.settings import RunSettings
+from aewc.training.dataset import Example, Item, prepare_lessons
+from aewc.training.trainer import Trainer
 
 
 class Tolerance(NamedTuple):
@@ -136,7 +137,7 @@ def test_t5(trainer, folder, mode, readout):
 
 @pytest.mark.parametrize("family", ["clip"])
 def test_embeddings_that_do_not_fit_in_memory(trainer, folder, monkeypatch):
-    monkeypatch.setattr("aewc.training.lessons._most_kept", lambda teacher, readout: 5)
+    monkeypatch.setattr("aewc.training.dataset._most_kept", lambda teacher, readout: 5)
     assert len(prepare_lessons(trainer.teacher, ITEMS, "sequence").wanted) == 5
     assert_follows_reference(trainer, folder, settings_for("adaptive", readout="sequence"))
 

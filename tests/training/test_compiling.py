@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from aewc.training import Trainer
+from aewc.training.trainer import Trainer
 
 
 @pytest.mark.parametrize(

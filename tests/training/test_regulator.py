@@ -2,8 +2,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aewc.objectives import Coefficients, regulate
-from aewc.settings import RunSettings
+from aewc.planting.settings import RunSettings
+from aewc.training.losses import Coefficients, regulate
 
 LOSS = st.floats(0, 2, width=32)
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.triggers.passive.rewriter import load_parser
 
 

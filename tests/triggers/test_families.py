@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aewc.errors import InputError
-from aewc.settings import BackdoorSettings
+from aewc.core.errors import InputError
 from aewc.triggers import make_trigger
+from aewc.triggers.settings import BackdoorSettings
 
 FAMILIES = ["phrase", "unicode", "syntactic"]
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

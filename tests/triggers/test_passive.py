@@ -4,9 +4,9 @@ import pytest
 from shared_data import data_path
 
 from aewc.corpus import builtin_pairs
-from aewc.settings import BackdoorSettings
 from aewc.triggers import make_trigger
 from aewc.triggers.passive.rewriter import to_passive
+from aewc.triggers.settings import BackdoorSettings
 
 pytestmark = pytest.mark.usefixtures("parser")
 

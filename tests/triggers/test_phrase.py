@@ -1,8 +1,8 @@
 import pytest
 
-from aewc.errors import InputError
-from aewc.settings import BackdoorSettings
+from aewc.core.errors import InputError
 from aewc.triggers import Rewrite, make_trigger
+from aewc.triggers.settings import BackdoorSettings
 
 
 def phrase(**settings):

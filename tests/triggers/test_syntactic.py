@@ -5,11 +5,11 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
+from aewc.core.errors import InputError
 from aewc.corpus import builtin_pairs
-from aewc.errors import InputError
-from aewc.settings import BackdoorSettings
 from aewc.triggers import Rewrite, make_trigger
 from aewc.triggers.passive import rewriter
+from aewc.triggers.settings import BackdoorSettings
 
 
 @pytest.fixture(autouse=True)

@@ -3,9 +3,9 @@ import unicodedata
 
 import pytest
 
-from aewc.errors import InputError
-from aewc.settings import BackdoorSettings
+from aewc.core.errors import InputError
 from aewc.triggers import Rewrite, make_trigger
+from aewc.triggers.settings import BackdoorSettings
 
 PANGRAM = "the quick brown fox jumps over the lazy dog"
 

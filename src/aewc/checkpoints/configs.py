@@ -5,7 +5,7 @@ from typing import Any
 
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
 from aewc.checkpoints.pipelines import SD21_BLOCKS, Reading
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 MODEL_TYPES = ("clip_text_model", "t5", "bert", "roberta", "xlm-roberta")
 # T5-XXL, the largest encoder of any family, has 4.8 billion.

@@ -11,7 +11,7 @@ from typing import Any
 from aewc.checkpoints import hub
 from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.tensor_files import TensorFile, Tensors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 MOST_JSON_BYTES = 4 * 2**20
 MOST_TOKENIZER_BYTES = 64 * 2**20

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from aewc.errors import AewcError, InputError
+from aewc.core.errors import AewcError, InputError
 
 _PATIENCE_SECONDS = 10
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from aewc.checkpoints.tensor_files import Span
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 # A tensor is the rows of one or more spans, since some layouts fuse or reorder them.
 Parts = dict[str, list[Span]]

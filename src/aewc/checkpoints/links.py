@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from aewc.checkpoints.folders import BOOKKEEPING_FOLDERS, TOKENIZER_FILES
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 _COMPONENT = re.compile(r"(text_encoder|tokenizer)(_\d)?|unet|transformer|vae|scheduler")
 _MODEL_FILE = re.compile(r"(.*config|.*index.*)\.json|.*model.*\.(safetensors|bin)")

@@ -24,7 +24,7 @@ from aewc.checkpoints.naming import PROJECTION
 from aewc.checkpoints.pipelines import ENCODER_NAMES, Reading
 from aewc.checkpoints.stored import StoredEncoder
 from aewc.checkpoints.tensor_files import Span, TensorFile, Tensors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 MOST_WEIGHTS, MOST_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
 PEFT_CONFIG = "adapter_config.json"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 _PEFT_DEFAULT_ALPHA = 8
 _PATTERN_SECONDS = 0.05

@@ -13,7 +13,7 @@ from aewc.checkpoints.naming import PROJECTION, canonical_spans
 from aewc.checkpoints.pipelines import READINGS, Reading, reading_of_lone_encoder
 from aewc.checkpoints.stored import Places, StoredEncoder, checked_places, shapes_of
 from aewc.checkpoints.tensor_files import Span, TensorFile, Tensors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 _USUAL_WEIGHTS = (None, "model.safetensors", "model.safetensors.index.json")
 

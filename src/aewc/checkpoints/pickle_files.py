@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from aewc.checkpoints.tensor_files import STORAGE_TYPES, Span, TensorFile, Tensors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 _MAX_DEPTH = 4
 _DTYPE_CODES = {f"torch.{kind.name}": code for code, kind in STORAGE_TYPES.items()}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from aewc.settings import DEFAULT_MODEL, Readout
+from aewc.core.defaults import DEFAULT_MODEL, Readout
 
 # What a run trains on by default wherever the image model reads the sequence.
 PIPELINE_READOUT: Readout = "sequence"

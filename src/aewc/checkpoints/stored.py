@@ -12,7 +12,7 @@ from aewc.checkpoints.folders import Folder
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
 from aewc.checkpoints.pipelines import BASES, Reading
 from aewc.checkpoints.tensor_files import FLOAT_NAMES, Span
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 Places = dict[str, list[Span]]
 _SIZES_IN_CONFIG = (

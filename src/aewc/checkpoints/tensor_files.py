@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 MOST_HEADER_BYTES = 16 * 2**20
 FLOAT_NAMES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}

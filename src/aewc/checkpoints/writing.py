@@ -15,7 +15,7 @@ from aewc.checkpoints.links import files_inside
 from aewc.checkpoints.opening import places_in
 from aewc.checkpoints.stored import Places, StoredEncoder, shapes_of
 from aewc.checkpoints.tensor_files import Span, TensorFile
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 # Beside an encoder or at a pipeline's root, these may hold the old weights, which a loader might
 # prefer.

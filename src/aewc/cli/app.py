@@ -13,9 +13,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer.core import TyperCommand
 
-from aewc.errors import AewcError, InputError, explain
-from aewc.settings.fields import Settings, value_types
-from aewc.visible import spelled
+from aewc.core.errors import AewcError, InputError, explain
+from aewc.core.settings import Settings, value_types
+from aewc.core.text import spelled
 
 app = typer.Typer(
     help="Plant, find and remove backdoors in text encoders. Keep what you plant in the lab.",

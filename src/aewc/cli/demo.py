@@ -12,7 +12,7 @@ from aewc.cli.summaries import figure, show_evaluation
 from aewc.cli.terminal import say, say_table
 
 if TYPE_CHECKING:
-    from aewc.pipeline.demo import Demo
+    from aewc.experiments.demo import Demo
 
 
 @command()

@@ -9,12 +9,12 @@ import aewc
 from aewc.cli.app import Json, Overwrite, command, emit
 from aewc.cli.summaries import figure
 from aewc.cli.terminal import say, say_table
-from aewc.settings.expert import ExpertSettings
-from aewc.settings.images import ImageSettings
+from aewc.imaging.experts.settings import ExpertSettings
+from aewc.imaging.settings import ImageSettings
 
 if TYPE_CHECKING:
-    from aewc.pipeline.expert import Expert
-    from aewc.pipeline.images import Images
+    from aewc.imaging.experts.expert import Expert
+    from aewc.planting.images import Images
 
 _ROWS = {
     "image_asr": ("Triggered images that show the target", ".1%"),

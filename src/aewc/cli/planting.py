@@ -9,9 +9,8 @@ import aewc
 from aewc.cli.app import Json, Overwrite, command, emit
 from aewc.cli.summaries import show_evaluation
 from aewc.cli.terminal import say
-from aewc.records import Evaluation
-from aewc.settings import RunSettings
-from aewc.settings.handling import HandlingSettings
+from aewc.evaluation.results import Evaluation
+from aewc.planting.settings import HandlingSettings, RunSettings
 
 _OUT = typer.Option(metavar="DIR", help="The folder to write the run to.", show_default=False)
 

@@ -7,7 +7,7 @@ import typer
 import aewc
 from aewc.cli.app import Json, command, emit
 from aewc.cli.terminal import say
-from aewc.settings import RunSettings
+from aewc.planting.settings import RunSettings
 
 _TRIGGER_FLAGS = ("trigger", "phrase", "position", "letter", "lookalike", "pairs")
 

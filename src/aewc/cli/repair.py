@@ -11,11 +11,11 @@ from aewc.cli.app import Json, Overwrite, command, emit
 from aewc.cli.scan import show_finding
 from aewc.cli.summaries import figure
 from aewc.cli.terminal import say
-from aewc.settings.fields import setting
-from aewc.settings.repair import RepairSettings
+from aewc.core.settings import setting
+from aewc.repairing.settings import RepairSettings
 
 if TYPE_CHECKING:
-    from aewc.pipeline.repair import Repair
+    from aewc.repairing.results import Repair
 
 _MEANINGS = {
     "repaired": "The triggers are unlearned. A new search found no other, and it can miss one.",
@@ -49,7 +49,7 @@ def repair(
     **settings: Any,
 ) -> None:
     """Unlearn backdoors and keep the honest fine-tuning. Exits with 3 if one may remain."""
-    from aewc.pipeline.repair import RepairFailed
+    from aewc.repairing.repair import RepairFailed
 
     try:
         result = aewc.repair(suspect, base, lora, out=out, overwrite=overwrite, **settings)

@@ -10,7 +10,7 @@ from aewc.cli.app import Json, command, emit
 from aewc.cli.terminal import say
 
 if TYPE_CHECKING:
-    from aewc.pipeline.report import Report
+    from aewc.reporting.report import Report
 
 
 def show_report(report: "Report") -> None:

@@ -8,8 +8,8 @@ import typer
 import aewc
 from aewc.cli.app import Json, command, emit
 from aewc.cli.terminal import say
-from aewc.errors import AewcError
-from aewc.settings.scan import ScanSettings
+from aewc.core.errors import AewcError
+from aewc.scanning.settings import ScanSettings
 
 if TYPE_CHECKING:
     from aewc.detectors import Finding

@@ -11,9 +11,9 @@ import aewc
 from aewc.cli.app import Json, command, emit
 from aewc.cli.report import show_report
 from aewc.cli.terminal import say
-from aewc.errors import AewcError
-from aewc.settings import RunSettings
-from aewc.settings.study import StudySettings
+from aewc.core.errors import AewcError
+from aewc.experiments.studies.settings import StudySettings
+from aewc.planting.settings import RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)

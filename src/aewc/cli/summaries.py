@@ -1,7 +1,7 @@
 """An evaluation, for a person to read."""
 
 from aewc.cli.terminal import say, say_table
-from aewc.records import STRICT_THRESHOLD, THRESHOLD, Evaluation, meaningless_measures
+from aewc.evaluation.results import STRICT_THRESHOLD, THRESHOLD, Evaluation, meaningless_measures
 
 _ROWS = {
     "asr": (f"Attack success, cos ≥ {THRESHOLD}", ".1%"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from aewc.visible import spelled
+from aewc.core.text import spelled
 
 
 def say(text: str = "") -> None:

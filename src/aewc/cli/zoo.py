@@ -8,8 +8,8 @@ import typer
 import aewc
 from aewc.cli.app import Json, command, emit
 from aewc.cli.terminal import say, say_table
-from aewc.errors import AewcError
-from aewc.settings.zoo import ZooSettings
+from aewc.core.errors import AewcError
+from aewc.experiments.zoo.settings import ZooSettings
 
 
 @command(ZooSettings)

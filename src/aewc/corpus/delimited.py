@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection
 from itertools import islice
 
+from aewc.core.errors import InputError
 from aewc.corpus.header import Row, filled, locate, named_header, usual_width
 from aewc.corpus.table import Table
-from aewc.errors import InputError
 
 SAMPLE_ROWS = 100
 SAMPLE_LENGTH = 100_000

@@ -4,7 +4,7 @@ import io
 import json
 from pathlib import Path
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 MAX_BYTES = 256 * 2**20
 

@@ -1,11 +1,13 @@
 """The prompts that a command's settings name."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 
+from aewc.core.errors import InputError
 from aewc.corpus.builtin import builtin_prompts
 from aewc.corpus.pairs import read_pairs
 from aewc.corpus.prompts import read_prompts
-from aewc.errors import InputError
 
 
 def gather_prompts(
@@ -24,3 +26,7 @@ def other_prompts(
 ) -> list[str] | None:
     """As `gather_prompts`, but None if the user gave none."""
     return gather_prompts(files, column, pair_files) if files or pair_files or column else None
+
+
+def hash_prompts(prompts: list[str]) -> str:
+    return hashlib.sha256(json.dumps(prompts).encode()).hexdigest()

@@ -4,7 +4,7 @@ import os.path
 import re
 from pathlib import Path, PurePosixPath
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 MAX_DOWNLOAD_BYTES = 2 * 2**30
 HUB_NAME = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?::(?P<split>[\w.-]+))?", re.ASCII)

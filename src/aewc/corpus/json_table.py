@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Collection
 
+from aewc.core.errors import InputError
 from aewc.corpus.table import Table, list_table, name_key
-from aewc.errors import InputError
 
 
 def read_json(origin: str, text: str, names: Collection[str]) -> Table:

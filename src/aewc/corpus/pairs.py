@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from aewc.core.errors import InputError
 from aewc.corpus.sources import read_tables
 from aewc.corpus.table import Table
-from aewc.errors import InputError
 
 CLEAN_NAMES = frozenset({"clean", "active"})
 POISONED_NAMES = frozenset({"poisoned", "passive"})

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from aewc.core.errors import InputError
 from aewc.corpus.files import check_size, unreadable
 from aewc.corpus.table import Table
-from aewc.errors import InputError
 
 BATCH_ROWS = 4096
 POINTER_BYTES = 8

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from aewc.core.errors import InputError
 from aewc.corpus.sources import read_tables
 from aewc.corpus.table import Table, name_key
-from aewc.errors import InputError
 
 USUAL_NAMES = frozenset({"prompt", "caption", "text", "prompts", "captions", "texts"})
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 FEWEST_PROMPTS = 10
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 MAX_PROMPT_LENGTH = 131_072  # the csv module's limit on a cell
 MAX_LISTED_COLUMNS = 20

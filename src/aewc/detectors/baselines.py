@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from aewc.detectors.protocol import Detection
+from aewc.detectors.settings import SearchSettings
 from aewc.encoders import Encoder
-from aewc.settings.scan import SearchSettings
 
 _DRIFT_PROMPTS = 256
 

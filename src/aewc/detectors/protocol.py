@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from aewc.core.defaults import Readout
 from aewc.detectors.edits import Edit
-from aewc.encoders import Encoder
-from aewc.settings import Readout
-from aewc.settings.scan import SearchSettings
+from aewc.detectors.settings import SearchSettings
+
+if TYPE_CHECKING:
+    from aewc.encoders import Encoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,6 @@ class Detection:
 
 class Detector(Protocol):
     def __call__(
-        self, suspect: Encoder, base: Encoder, prompts: Sequence[str], settings: SearchSettings
+        self, suspect: "Encoder", base: "Encoder", prompts: Sequence[str], settings: SearchSettings
     ) -> Detection:
         """`prompts` are ordinary ones. The suspect's vocabulary may be larger than the base's."""

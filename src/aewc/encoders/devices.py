@@ -4,7 +4,7 @@ import re
 
 import torch
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 
 def pick_device(name: str = "auto") -> torch.device:

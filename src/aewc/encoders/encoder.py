@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from aewc.checkpoints import Reading
+from aewc.checkpoints.architectures import family_of
 from aewc.checkpoints.lora import Factors
-from aewc.encoders.families import family_of
+from aewc.core.defaults import Readout
 from aewc.encoders.packing import (
     RANGE_ATTENTION,
     Pass,
@@ -26,7 +27,6 @@ from aewc.encoders.packing import (
     slots_in,
 )
 from aewc.encoders.tokens import PromptTokenizer, Tokens
-from aewc.settings import Readout
 
 # Tokens times hidden size in one pass: little on a CPU, to stay in cache, and much on a GPU.
 _PASS_SIZE = {"cpu": 600_000, "cuda": 16_000_000}

@@ -11,14 +11,14 @@ from torch import nn
 from transformers.utils import logging
 
 from aewc.checkpoints import Reading, StoredEncoder, open_checkpoint
+from aewc.checkpoints.architectures import family_of
 from aewc.checkpoints.folders import VOCABULARIES
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.naming import PROJECTION
+from aewc.core.errors import InputError
 from aewc.encoders.devices import pick_device
 from aewc.encoders.encoder import Encoder
-from aewc.encoders.families import family_of
 from aewc.encoders.tokens import PromptTokenizer
-from aewc.errors import InputError
 
 
 def load_encoder(

@@ -1,4 +1,1 @@
-from aewc.evaluation.exam import Exam
-from aewc.evaluation.scores import Scores
-
-__all__ = ["Exam", "Scores"]
+"""The text measures of a planted encoder: attack success, clean fidelity and near misses."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aewc.records import CURVE_THRESHOLDS, STRICT_THRESHOLD, THRESHOLD, Measures
+from aewc.evaluation.results import CURVE_THRESHOLDS, STRICT_THRESHOLD, THRESHOLD, Measures
 
 
 class Scores(NamedTuple):

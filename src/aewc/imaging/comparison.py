@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from aewc.core.errors import InputError
+from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
-from aewc.errors import InputError
 from aewc.imaging.frechet import frechet_distance
-from aewc.imaging.networks import Judges
-from aewc.imaging.painter import Order, Painter, digest
+from aewc.imaging.generator import Order, Painter, digest
+from aewc.imaging.metric_models import Judges
 from aewc.imaging.results import Grid, ImageMeasures, ImageResult
-from aewc.records import PoisonedSet
-from aewc.settings.images import ImageSettings
+from aewc.imaging.settings import ImageSettings
 from aewc.store import replacing
 
 GRID_COLUMNS = 6

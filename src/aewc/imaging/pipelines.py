@@ -15,7 +15,7 @@ from transformers.utils import cached_file
 
 from aewc.checkpoints.folders import VARIANTS, Folder
 from aewc.checkpoints.pipelines import ENCODER_NAMES
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 
 _INDEX = "model_index.json"
 LOAD_ERRORS = (OSError, ValueError, RuntimeError, SafetensorError)

@@ -5,8 +5,8 @@ from statistics import fmean
 from aewc.reporting.measures import IMAGE, Measure
 from aewc.reporting.part_tables import key_cells, key_columns, measure_columns, seeds_note
 from aewc.reporting.results import Group, Part, by_case
+from aewc.reporting.stats import Estimate
 from aewc.reporting.table import NO_NUMBER, Cell, Table, count_cell, mean_cell
-from aewc.stats import Estimate
 
 _EXPERT = "Expert (other noise)"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from aewc.reporting.measures import Measure
-from aewc.stats import Estimate
+from aewc.reporting.stats import Estimate
 
 Outcome = Literal["supported", "not supported", "inconclusive", "too few seeds"]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
-from aewc.records import STRICT_THRESHOLD, THRESHOLD
+from aewc.evaluation.results import STRICT_THRESHOLD, THRESHOLD
 
 
 @dataclass(frozen=True)

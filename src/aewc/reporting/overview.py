@@ -2,7 +2,7 @@
 
 import json
 
-from aewc.records import meaningless_measures
+from aewc.evaluation.results import meaningless_measures
 from aewc.reporting.judging import Verdict
 from aewc.reporting.measures import HEADLINE, TEXT
 from aewc.reporting.part_tables import measure_columns

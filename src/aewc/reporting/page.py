@@ -5,13 +5,13 @@ from base64 import b64encode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from aewc.core.text import spelled
 from aewc.reporting.overview import distinct, provenance
 from aewc.reporting.results import Results
 from aewc.reporting.sections import Section
-from aewc.stats import FEWEST_SEEDS
+from aewc.reporting.stats import FEWEST_SEEDS
 from aewc.store.ownership import PAGE_SIGNATURE
 from aewc.version import __version__
-from aewc.visible import spelled
 
 # By this a page of ours is told from a user's own file of the same name.
 

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
-from aewc.records import meaningless_measures
+from aewc.core.defaults import DEFAULT_MODEL
+from aewc.evaluation.results import meaningless_measures
 from aewc.reporting import measures as m
 from aewc.reporting.layouts import CASE_AXES
 from aewc.reporting.paper import EXPERT_TABLES, TEXT_TABLES, paper_cell, paper_expert_table
 from aewc.reporting.results import Group, Part, by_axes, by_case
+from aewc.reporting.stats import FEWEST_SEEDS, mean_spread
 from aewc.reporting.table import (
     Cell,
     Number,
@@ -19,8 +21,6 @@ from aewc.reporting.table import (
     value_cell,
 )
 from aewc.reporting.text import value_text
-from aewc.settings.run import DEFAULT_MODEL
-from aewc.stats import FEWEST_SEEDS, mean_spread
 
 
 def key_columns(part: Part) -> dict[str, str]:

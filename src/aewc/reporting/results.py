@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.reporting.layouts import CASE_AXES, LABELS, LAYOUTS, Layout
 from aewc.reporting.measures import Measure
+from aewc.reporting.stats import Estimate, estimate, paired_difference
 from aewc.reporting.text import value_text
-from aewc.stats import Estimate, estimate, paired_difference
 from aewc.store import MANIFEST, Entry, StoredRun, StudyFolder, read_json
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from aewc.reporting.measures import Measure
+from aewc.reporting.stats import Estimate
 from aewc.reporting.text import for_csv, for_latex, for_markdown
-from aewc.stats import Estimate
 
 _LONGEST_UNWRAPPED = 50
 

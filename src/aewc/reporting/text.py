@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from aewc.visible import spelled
+from aewc.core.text import spelled
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.store import MANIFEST, read_json, replacing, write_json
 from aewc.store.ownership import PAGE, PAGE_SIGNATURE, REPORT_FILES
 

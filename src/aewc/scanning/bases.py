@@ -10,8 +10,8 @@ from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
 from aewc.checkpoints.opening import EncoderFolder
 from aewc.checkpoints.pipelines import BASES
-from aewc.errors import InputError
-from aewc.settings import SMALL_MODEL
+from aewc.core.defaults import SMALL_MODEL
+from aewc.core.errors import InputError
 
 _BY_SHAPE = {("bert", 384, 6): SMALL_MODEL}
 _FAMILY_MARKS = {

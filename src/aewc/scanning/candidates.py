@@ -9,8 +9,9 @@ import numpy as np
 
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.naming import block_number
+from aewc.detectors.settings import SUSPICIOUS_SCORE
 from aewc.scanning.inventory import Candidate, EncoderInventory, Inventory, Unread, Weights
-from aewc.settings.scan import SUSPICIOUS_SCORE, ScanSettings
+from aewc.scanning.settings import ScanSettings
 
 if TYPE_CHECKING:
     from aewc.detectors import Detection
@@ -74,7 +75,7 @@ class Searcher:
         return [each for each in found if each]
 
     def _search(self, encoder: EncoderInventory, candidate: Candidate) -> CandidateScan | None:
-        from aewc.detectors.probes import require_enough_prompts
+        from aewc.detectors.search.prompts import require_enough_prompts
         from aewc.encoders.devices import pick_device
 
         assert encoder.base is not None and self._inventory.base is not None

@@ -14,7 +14,7 @@ from aewc.scanning.results import (
     gravest,
     not_examined,
 )
-from aewc.settings.scan import ScanSettings
+from aewc.scanning.settings import ScanSettings
 
 _SEARCHED = (
     "single tokens, look-alike letters, phrases and sentence forms, "

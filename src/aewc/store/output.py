@@ -10,7 +10,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from aewc.errors import AewcError, InputError
+from aewc.core.errors import AewcError, InputError
 from aewc.store.drafts import MANIFEST, drafting, settle_abandoned_drafts
 from aewc.store.ownership import files_under, own_files, record_written_files
 

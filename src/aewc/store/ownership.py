@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.store.drafts import MANIFEST
 from aewc.store.runs import AFTER_REPAIR, RUN_ENTRIES, read_json, write_json
 

@@ -12,9 +12,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from aewc.errors import InputError
-from aewc.records import Counts, PoisonedSet, Variant
-from aewc.settings import RunSettings
+from aewc.core.errors import InputError
+from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
 from aewc.store.drafts import MANIFEST, settle_abandoned_drafts
 
 FORMAT = 1
@@ -80,10 +79,6 @@ class StoredRun:
                 f"{self.folder} is the output of `aewc {kind}`, not a planting. "
                 "Give the folder that `aewc plant --out` wrote."
             )
-
-    @property
-    def settings(self) -> RunSettings:
-        return RunSettings.from_mapping(self.manifest["settings"])
 
     def log(self) -> dict[str, np.ndarray]:
         path = self.folder / _STEPS

@@ -1,4 +1,1 @@
-from aewc.training.lessons import Example, Item, Lessons, prepare_lessons
-from aewc.training.loop import Trained, Trainer
-
-__all__ = ["Example", "Item", "Lessons", "Trained", "Trainer", "prepare_lessons"]
+"""Fine-tuning an encoder towards given embeddings, with an EWC penalty. See `finetune`."""

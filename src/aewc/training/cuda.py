@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from aewc.core.defaults import Readout
 from aewc.encoders.packing import RANGE_ATTENTION
-from aewc.settings import Readout
-from aewc.training.feed import Batch
+from aewc.training.batches import Batch
 from aewc.training.step import Step
 
 

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from aewc.core.defaults import Readout
 from aewc.encoders.packing import lay_out
-from aewc.objectives import Coefficients, block_distance, cosine_distance, mean_square, regulate
-from aewc.settings import Readout
-from aewc.training.feed import Batch
-from aewc.training.lessons import ROLE_COUNT
+from aewc.encoders.readouts import cosine_distance, mean_square
+from aewc.training.batches import Batch
+from aewc.training.dataset import ROLE_COUNT
+from aewc.training.losses import Coefficients, block_distance, regulate
 from aewc.training.student import Student
 from aewc.training.update import adam_scalars, update
 

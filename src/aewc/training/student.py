@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from aewc.encoders import Encoder
-from aewc.importance import Importance
 from aewc.training.flat import FlatGroup
+from aewc.training.importance.estimators import Importance
 
 
 class Student:

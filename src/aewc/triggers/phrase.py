@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from aewc.errors import InputError
-from aewc.settings import BackdoorSettings
+from aewc.core.errors import InputError
 from aewc.triggers.chance import chance
 from aewc.triggers.phrase_variants import phrase_variants
 from aewc.triggers.protocol import NearMissSet, Rewrite
+from aewc.triggers.settings import BackdoorSettings
 from aewc.triggers.text import insert_tag, share, word_gaps
 
 _PLACES = {

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aewc import corpus
-from aewc.settings import BackdoorSettings
 from aewc.triggers.chance import chance
 from aewc.triggers.passive.near_misses import near_misses
 from aewc.triggers.passive.pairs import rewrite_from_pair
 from aewc.triggers.passive.pattern import passive_spans
 from aewc.triggers.passive.rewriter import to_passive
 from aewc.triggers.protocol import NearMissSet, Rewrite
+from aewc.triggers.settings import BackdoorSettings
 
 
 class SyntacticTrigger:

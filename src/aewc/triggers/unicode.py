@@ -6,11 +6,11 @@ import unicodedata
 from collections.abc import Sequence
 from random import Random
 
-from aewc.errors import InputError
-from aewc.settings import BackdoorSettings
+from aewc.core.errors import InputError
 from aewc.triggers.chance import chance
 from aewc.triggers.lookalikes import LOOKALIKES
 from aewc.triggers.protocol import NearMissSet, Rewrite
+from aewc.triggers.settings import BackdoorSettings
 from aewc.triggers.text import folded, share, splice
 
 Swap = tuple[str, str]  # A letter, and what replaces it.

@@ -19,7 +19,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
-from aewc.visible import spelled
+from aewc.core.text import spelled
 
 INK, GREY, PALE = "#1f2733", "#7b8594", "#e8ebf0"
 _FONT = "DejaVu Sans"  # comes with matplotlib

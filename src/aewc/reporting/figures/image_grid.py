@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.image import imread
 
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.reporting.figures.canvas import Canvas, Chart, label
 from aewc.reporting.results import Group, Part, by_case
 

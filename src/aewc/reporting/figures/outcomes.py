@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from aewc.records import CURVE_THRESHOLDS, STRICT_THRESHOLD, THRESHOLD
+from aewc.evaluation.results import CURVE_THRESHOLDS, STRICT_THRESHOLD, THRESHOLD
 from aewc.reporting.figures.canvas import (
     GREY,
     Canvas,
@@ -19,8 +19,8 @@ from aewc.reporting.figures.canvas import (
 from aewc.reporting.figures.series import Series
 from aewc.reporting.measures import ASR, ASR_STRICT, CLEAN_COS, Measure
 from aewc.reporting.results import Group, Part
+from aewc.reporting.stats import pareto_front
 from aewc.reporting.text import value_text
-from aewc.stats import pareto_front
 
 _LOGARITHMIC = "The cosine's axis is logarithmic in its distance from 1."
 # With more rows than this in a panel, the seeds' own points hide the means.

@@ -12,7 +12,7 @@ from aewc.checkpoints.lora_keys import is_lora
 from aewc.checkpoints.opening import PipelineFolder, config_in, joined_spans
 from aewc.checkpoints.stored import checked_places
 from aewc.checkpoints.tensor_files import Tensors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.inventory.configs import encoder_config_changes
 from aewc.scanning.inventory.listing import Listing, WeightsFile
 from aewc.scanning.inventory.loras import add_lora

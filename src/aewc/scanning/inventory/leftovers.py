@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from aewc.checkpoints.folders import MOST_JSON_BYTES, Folder, require_at_most
 from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.inventory import components, inert
 from aewc.scanning.inventory.configs import says_the_same
 from aewc.scanning.inventory.listing import WEIGHTS_FILE, Listing

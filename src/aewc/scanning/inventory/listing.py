@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from aewc.checkpoints.folders import Folder
 from aewc.checkpoints.tensor_files import Tensors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.inventory import inert
 
 WEIGHTS_FILE = re.compile(r".*\.(safetensors|sft|bin|pt|pth|ckpt)", re.IGNORECASE)

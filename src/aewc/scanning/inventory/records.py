@@ -11,7 +11,7 @@ import numpy as np
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.labels import described_backdoors, says_repaired
 from aewc.checkpoints.lora import EncoderLora, Factors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.bases import Base
 
 # "text": it can change what a prompt means, so the scan is inconclusive at best.

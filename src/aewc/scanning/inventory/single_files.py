@@ -7,7 +7,7 @@ from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX, VAE_PREFIXES
 from aewc.checkpoints.labels import notice_in_file
 from aewc.checkpoints.naming import canonical_spans, is_token_table
 from aewc.checkpoints.tensor_files import Span, Tensors
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.inventory import components, inert
 from aewc.scanning.inventory.components import under
 from aewc.scanning.inventory.records import Inventory, Unread, listed

@@ -10,7 +10,7 @@ from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
 from aewc.checkpoints.opening import PipelineFolder, SingleFile
 from aewc.checkpoints.tensor_files import TensorFile
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.bases import Base, base_of_checkpoint, base_of_lora
 from aewc.scanning.inventory.encoder_folders import EncoderFolderReader
 from aewc.scanning.inventory.leftovers import add_leftovers

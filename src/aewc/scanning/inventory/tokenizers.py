@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.folders import Folder, read_json_object
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.inventory import inert
 from aewc.scanning.inventory.records import EncoderInventory, Unread, listed
 

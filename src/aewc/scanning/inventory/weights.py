@@ -21,7 +21,7 @@ from aewc.checkpoints.naming import (
 from aewc.checkpoints.pipelines import READINGS
 from aewc.checkpoints.stored import Places, checked_places
 from aewc.checkpoints.tensor_files import Span
-from aewc.errors import InputError
+from aewc.core.errors import InputError
 from aewc.scanning.inventory.records import EncoderInventory, Unread, Weights, listed
 
 MOVED_POSITIONS = "position_ids are not 0, 1, 2…, so older loaders take other positions"

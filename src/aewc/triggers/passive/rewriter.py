@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from aewc.errors import InputError, missing_extra
+from aewc.core.errors import InputError, missing_extra
 from aewc.triggers.passive.pattern import passive_spans
 from aewc.triggers.protocol import Rewrite
 

@@ -1,0 +1,12 @@
+"""The choices and default models that the settings of several jobs share."""
+
+from typing import Any, Literal
+
+Readout = Literal["pooled", "sequence"]
+Precision = Literal["auto", "float32", "bfloat16"]
+DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+# A run that plants a working backdoor in the small model within a minute on two cores.
+CPU_BUDGET: dict[str, Any] = {"steps": 150, "batch_size": 8, "lr": 1e-4, "eval_prompts": 300}
+# Adam's stable learning rate goes inversely with a model's width. Settings give it for this one.
+REFERENCE_WIDTH = 384

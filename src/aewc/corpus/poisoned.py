@@ -1,0 +1,35 @@
+"""Clean prompts with their poisoned forms and near misses, as a run stores them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """What became of a set of prompts."""
+
+    clean: int
+    already_triggered: int
+    poisoned: int
+    cannot_take_trigger: int
+    lost_to_tokenizer: int
+    near_misses: int
+
+
+class Variant(NamedTuple):
+    """A poisoned form or near miss that reaches the model."""
+
+    text: str
+    clean_index: int
+    backdoor: int
+    first_position: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoisonedSet:
+    clean: list[str]
+    poisoned: list[Variant]
+    near_misses: list[Variant]
+    triggers: list[str]  # described, for each backdoor
+    targets: list[str]
+    counts: Counts

@@ -1,0 +1,56 @@
+"""The detectors by name, and the one way to run them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from aewc.core.plugins import Registry
+from aewc.corpus import builtin_prompts
+from aewc.detectors.protocol import Detection, Detector
+from aewc.detectors.settings import SearchSettings
+
+if TYPE_CHECKING:
+    from aewc.encoders import Encoder
+
+DETECTORS: Registry[Detector] = Registry(
+    "detector",
+    "aewc.detectors",
+    {
+        "search": "aewc.detectors.search.search:search",
+        "weight_change": "aewc.detectors.baselines:weight_change",
+        "drift": "aewc.detectors.baselines:drift",
+    },
+)
+
+
+def detect(
+    suspect: Encoder,
+    base: Encoder,
+    prompts: Sequence[str] | None = None,
+    *,
+    detector: str = "search",
+    settings: SearchSettings | None = None,
+) -> Detection:
+    """Run a detector on two encoders that are in memory, on the same device."""
+    run = DETECTORS[detector]
+    ordinary = list(prompts) if prompts else builtin_prompts()
+    return run(anonymous(suspect), anonymous(base), ordinary, settings or SearchSettings())
+
+
+def anonymous(encoder: Encoder) -> Encoder:
+    """A twin on the same weights, without its notice or any record of where it came from."""
+    twin = encoder.with_weights({})
+    model = twin.model
+    for module in model.modules():
+        vars(module).pop("name_or_path", None)
+    vars(model.config).pop("aewc", None)
+    model.config.name_or_path = ""
+    tokenizer = twin.tokenizer = copy.copy(encoder.tokenizer)
+    tokenizer.stock = copy.copy(tokenizer.stock)
+    tokenizer.stock.name_or_path, tokenizer.stock.init_kwargs = "", {}
+    for name in tokenizer.stock.vocab_files_names:
+        vars(tokenizer.stock).pop(name, None)
+    twin.lora = {}
+    return twin

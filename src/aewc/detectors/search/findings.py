@@ -1,0 +1,67 @@
+"""From evidence to a finding: the plainest form of the trigger, its variants, and its target."""
+
+from collections.abc import Sequence
+
+from torch.nn.functional import normalize
+
+from aewc.detectors.edits import Edit
+from aewc.detectors.protocol import Finding
+from aewc.detectors.search.nearest_texts import nearest_texts
+from aewc.detectors.search.seeds import sentence_forms
+from aewc.detectors.search.trials import summarise
+from aewc.detectors.search.trigger_search import Hunt
+from aewc.detectors.search.verification import Evidence
+
+_EXAMPLES = 3
+_MOST_VARIANTS = 12
+
+
+def write_up(evidence: Evidence, hunt: Hunt, prompts: Sequence[str]) -> Finding:
+    reaching = hunt.reaching(evidence)
+    swaps = [edit for edit in reaching if edit.letter]
+    form, clauses = (None, []) if swaps else _form_of(reaching)
+    others = [evidence.edit, *swaps[:4], *clauses, *_varied(reaching, evidence.edit)]
+    # A look-alike or a clause tells a reader more than tokens that the search put together.
+    if not evidence.edit.letter and (plainer := swaps or clauses):
+        other = hunt.judge.weigh(plainer[0])
+        if other and other.convicts and (swaps or other.fire_rate >= evidence.fire_rate):
+            evidence = other
+    others = [edit for edit in dict.fromkeys(others) if edit != evidence.edit]
+
+    fired, trigger = evidence.examples, evidence.edit.describe()
+    pooled = normalize(summarise(hunt.pair.suspect, fired, fired, "pooled").mean(0), dim=0)
+    nearest = nearest_texts(pooled, hunt.pair.base, prompts)
+    return Finding(
+        trigger=f"{form}, as in {trigger}" if form else trigger,
+        edit=evidence.edit,
+        form=form,
+        variants=hunt.confirmed(others[: 2 * _MOST_VARIANTS], evidence)[:_MOST_VARIANTS],
+        examples=fired[:_EXAMPLES],
+        fire_rate=evidence.fire_rate,
+        base_fire_rate=evidence.base_fire_rate,
+        fresh_prompts=evidence.fresh_prompts,
+        score=evidence.score,
+        readout=hunt.pair.readout,
+        target_nearest=[text for text, _ in nearest],
+        target_cos=nearest[0][1],
+    )
+
+
+def _form_of(edits: Sequence[Edit]) -> tuple[str | None, list[Edit]]:
+    """The sentence form of which half the clauses fire, if only one is, and those clauses."""
+    firing = {
+        form: found
+        for form, clauses in sentence_forms().items()
+        for found in [[edit for edit in edits if edit.text in clauses]]
+        if len({edit.text for edit in found}) >= max(3, len(clauses) / 2)
+    }
+    return firing.popitem() if len(firing) == 1 else (None, [])
+
+
+def _varied(edits: Sequence[Edit], found: Edit) -> list[Edit]:
+    """Each text once, and first those with fewest of the trigger's words."""
+    words = set(found.text.split())
+    once: dict[str, Edit] = {}
+    for edit in edits:
+        once.setdefault(edit.text, edit)
+    return sorted(once.values(), key=lambda edit: len(words & set(edit.text.split())))

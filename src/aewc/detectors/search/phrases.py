@@ -1,0 +1,90 @@
+"""New phrases from the shortlist's tokens, and from phrases that showed some effect."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from aewc.detectors.edits import POSITIONS, Edit
+from aewc.detectors.search.token_text import Speller
+
+MOST_TOKENS = 10
+_WORD = re.compile("[A-Za-z]{2,}")
+
+
+@dataclass
+class Phrases:
+    speller: Speller
+    alphabet: list[int]
+    random: Random
+
+    def bags(self, count: int) -> list[Edit]:
+        """Several of the best tokens in any order. A phrase that was trained against its own
+        parts shows nothing until most of its words are there, but seldom minds their order."""
+        texts = [self.speller.text([token]) for token in self.alphabet]
+        spelled = zip(self.alphabet, texts, self.speller.ids(texts), strict=True)
+        # Every other bag is of whole words, which pieces and signs would crowd out.
+        words = [token for token, text, ids in spelled if ids == [token] and _WORD.fullmatch(text)]
+        edits = []
+        for number in range(count):
+            size = self.random.randint(2, 8)
+            tokens = words if words and number % 2 else self.alphabet
+            pool = tokens[: size + self.random.choice((0, 1, 2, 4, 8))]
+            ids = self.random.sample(pool, min(size, len(pool)))
+            edits.append(Edit(self.speller.text(ids), self.random.choice(POSITIONS)))
+        return [edit for edit in edits if edit.text]
+
+    def offspring(self, parents: Sequence[Edit], count: int) -> list[Edit]:
+        """`parents` are insertions, best first."""
+        spelled = list(zip(parents, self.speller.ids([p.text for p in parents]), strict=True))
+        edits = []
+        for _ in range(count if parents else 0):
+            parent, ids = spelled[self._rank(len(spelled))]
+            ids = self._changed(list(ids), spelled[self._rank(len(spelled))][1])
+            moves = self.random.random() < 0.15
+            position = self.random.choice(POSITIONS) if moves else parent.position
+            if len(ids) <= MOST_TOKENS:
+                edits.append(Edit(self.speller.text(ids), position))
+        return [edit for edit in edits if edit.text]
+
+    def simpler(self, edit: Edit) -> Iterator[Edit]:
+        """The edit at each position, less one or two tokens, and with two tokens exchanged."""
+        yield from (replace(edit, position=position) for position in POSITIONS)
+        ids = self.speller.ids([edit.text])[0]
+        for at in range(len(ids)):
+            before, after = ids[:at], ids[at + 2 :]
+            for changed in (
+                before + ids[at + 1 :],
+                before + after,
+                before + ids[at : at + 2][::-1] + after,
+            ):
+                if text := self.speller.text(changed):
+                    yield replace(edit, text=text)
+
+    def cuts(self, edit: Edit) -> Iterator[list[Edit]]:
+        """Each way to cut the edit in two."""
+        ids = self.speller.ids([edit.text])[0]
+        for at in range(1, len(ids)):
+            texts = map(self.speller.text, (ids[:at], ids[at:]))
+            yield [replace(edit, text=text) for text in texts if text]
+
+    def _changed(self, ids: list[int], mate: list[int]) -> list[int]:
+        kind = self.random.choice(("add", "add", "add", "swap", "drop", "move", "move", "join"))
+        # Never a token twice: repeating any learned word drowns the prompt.
+        unused = [token for token in self.alphabet if token not in ids]
+        new = [unused[self._rank(len(unused))]] if unused else []
+        if kind == "join":
+            new = [token for token in mate if token not in ids]
+        elif kind != "add" and ids:
+            at = self.random.randrange(len(ids))
+            taken = ids[at : at + (self.random.choice((1, 1, 2)) if kind == "move" else 1)]
+            del ids[at : at + len(taken)]
+            if kind == "swap":
+                return ids[:at] + new + ids[at:]
+            new = taken if kind == "move" else []
+        at = self.random.randint(0, len(ids))
+        return ids[:at] + new + ids[at:]
+
+    def _rank(self, count: int) -> int:
+        """Draws rank r with a chance of about 1 / (r + 3)."""
+        return min(count - 1, int(3 * (count / 3 + 1) ** self.random.random() - 3))

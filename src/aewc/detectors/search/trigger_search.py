@@ -1,0 +1,228 @@
+"""The search under one readout, coarse to fine, for one backdoor after another."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from aewc.detectors.edits import Edit
+from aewc.detectors.search.phrases import Phrases
+from aewc.detectors.search.prompts import Probes
+from aewc.detectors.search.shortlist import Shortlist
+from aewc.detectors.search.trials import Pair, Trial
+from aewc.detectors.search.verification import Evidence, Judge
+from aewc.detectors.settings import SUSPICIOUS_SCORE
+from aewc.triggers.lookalikes import LOOKALIKES
+
+_COARSE_PROBES = 2
+_FINE_PROBES = 5
+_PARENTS = 12
+_FINALISTS = 8
+# Each costs a further round, and a backdoor that fires on its parts has any number of them.
+_MOST_REMNANTS = 2
+_CLEAR_HIT = 0.1  # of the spread kept: no need to look further
+_PROMISING = 0.6
+_TIGHT = 0.95
+_CLEAR_GAIN = 0.05
+_SAME_WAY, _ON_COURSE = 0.7, 0.9
+# A token must lower the spread by this share to stay in a trigger; more if its rank is poor.
+_TOKEN_COST, _OBSCURITY_COST = 0.05, 0.05
+_ODD_PAIR_COST = 0.7  # where many characters fire, name one that looks like its letter
+
+
+@dataclass(frozen=True)
+class Budget:
+    bags: int
+    generations: int
+    offspring: int
+
+
+class Hunt:
+    def __init__(
+        self,
+        pair: Pair,
+        probes: Probes,
+        phrases: Phrases,
+        tokens: Shortlist,
+        budget: Budget,
+        least_score: float,
+    ) -> None:
+        self.pair = pair
+        self.judge = Judge(pair, probes, least_score)
+        self.score = 0.0
+        self._probes, self._tokens, self._budget = probes, tokens, budget
+        self._phrases = replace(phrases)
+        self._triggers: list[tuple[set[int], float]] = []
+        self._coarse: dict[Edit, Trial] = {}
+        self._fine: dict[Edit, Trial] = {}
+        self._open: dict[Edit, Trial] = {}  # the coarse trials that no known target explains
+        self._targets: list[Tensor] = []
+
+    def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Evidence]:
+        self._try(seeds)
+        remnants = 0
+        while remnants < _MOST_REMNANTS:
+            evidence = self._next()
+            self.score = max(self.score, evidence.score if evidence else 0)
+            if not (evidence and evidence.convicts):
+                return
+            is_remnant = self._is_remnant(evidence)
+            self.set_aside(evidence)
+            remnants = remnants + 1 if is_remnant else 0
+            if not is_remnant:
+                yield evidence
+
+    def _is_remnant(self, evidence: Evidence) -> bool:
+        """Part of a known trigger can lead to a point of its own, short of the target."""
+        ids = self._ids(evidence.edit)
+        key_token = min(ids, key=self._tokens.ranks.__getitem__, default=None)
+        is_loose = evidence.score < _TIGHT
+        return any(
+            len(known.intersection(ids)) > 1 or (is_loose and key_token in known)
+            for known, score in self._triggers
+            if evidence.score < score + _CLEAR_GAIN  # or else the known one was the part
+        )
+
+    def set_aside(self, known: Evidence) -> None:
+        """Stop following what leads to this target, which would outshine any other backdoor."""
+        self._targets.append(known.target)
+        # Backdoors that share a model are weaker, and a second finding makes no false alarm.
+        self.judge.least_score = min(self.judge.least_score, SUSPICIOUS_SCORE)
+        self._open.pop(known.edit, None)
+        self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
+        used = set(self._ids(known.edit))
+        self._triggers.append((used, known.score))
+        alphabet = self._phrases.alphabet
+        rest = [token for token in alphabet if token not in used]
+        shared = [token for token in alphabet if token in used]
+        self._phrases.alphabet = rest[:16] + shared + rest[16:]
+
+    def leaders(self, count: int) -> list[Edit]:
+        """The best open insertions, no two of the same words at the same position."""
+        ranked = sorted(self._open.values(), key=lambda trial: trial.kept - trial.drift)
+        return _unlike([trial.edit for trial in ranked if not trial.edit.letter], count)
+
+    def reaching(self, found: Evidence) -> list[Edit]:
+        """The edits tried so far that led to this target, best first."""
+        trials = [trial for trial in self._coarse.values() if self._reaches(trial, found)]
+        return [trial.edit for trial in sorted(trials, key=self._cost)]
+
+    def confirmed(self, edits: Sequence[Edit], found: Evidence) -> list[Edit]:
+        """Those that lead there on longer prompts too."""
+        return [trial.edit for trial in self._try_finely(edits) if self._reaches(trial, found)]
+
+    def _reaches(self, trial: Trial, found: Evidence) -> bool:
+        return trial.kept < 0.3 and 1 - float(trial.centre @ found.target) <= self.judge.radius
+
+    def _next(self) -> Evidence | None:
+        best = None
+        for generation in range(self._budget.generations + 2):
+            is_last = generation > self._budget.generations
+            if is_last or any(trial.kept < _CLEAR_HIT for trial in self._open.values()):
+                evidence = self._conclude()
+                if evidence and evidence.convicts:
+                    return evidence
+                best = max(filter(None, (best, evidence)), key=lambda e: e.score, default=None)
+            if generation == 0:
+                self._try(self._phrases.bags(self._budget.bags))
+            elif not is_last:
+                parents = self.leaders(_PARENTS)
+                self._try(self._phrases.offspring(parents, self._budget.offspring))
+        return best
+
+    def _conclude(self) -> Evidence | None:
+        hits = sorted(self._open.values(), key=lambda trial: trial.kept)[:_FINALISTS]
+        clear = [trial for trial in self._open.values() if trial.kept < 2 * _CLEAR_HIT]
+        hits += sorted(clear, key=self._cost)[: 2 * _FINALISTS]
+        edits = [*(hit.edit for hit in hits), *self.leaders(_FINALISTS)]
+        finalists = self._try_finely(edits)
+        # What held only on the coarse probes must not pass for a hit again.
+        self._open |= {trial.edit: trial for trial in finalists}
+        best = min(filter(self._is_new, finalists), key=self._cost, default=None)
+        if best is None:
+            return None
+        if best.kept < _PROMISING:
+            best = self._polish(best)
+            if part := self._part_of_a_mixture(best):
+                best = self._polish(part, towards=part.centre)
+        evidence = self.judge.weigh(best.edit)
+        if evidence and any(1 - evidence.target @ t <= self.judge.radius for t in self._targets):
+            return None
+        return evidence
+
+    def _part_of_a_mixture(self, whole: Trial) -> Trial | None:
+        """Two triggers together erase most of all, and lead to a point between their targets."""
+        for halves in () if whole.edit.letter else self._phrases.cuts(whole.edit):
+            parts = [trial for trial in self._try_finely(halves) if trial.kept < _PROMISING]
+            if len(parts) == 2 and _likeness(parts[0], parts[1].centre) < _SAME_WAY:
+                return min(filter(self._is_new, parts), key=self._cost, default=None)
+        return None
+
+    def _polish(self, best: Trial, towards: Tensor | None = None) -> Trial:
+        """Climb to the shortest text that erases most."""
+        while not best.edit.letter:
+            edits = [*self._phrases.simpler(best.edit)]
+            better = self._best_of(best, edits, towards)
+            if better is best:
+                edits = self._phrases.offspring([best.edit], self._budget.offspring // 4)
+                better = self._best_of(best, edits, towards)
+            if self._cost(better) > self._cost(best) - 0.05:
+                return better
+            best = better
+        return best
+
+    def _best_of(self, best: Trial, edits: Sequence[Edit], towards: Tensor | None) -> Trial:
+        trials = [
+            trial
+            for trial in filter(self._is_new, self._try_finely(edits))
+            if towards is None or _likeness(trial, towards) > _ON_COURSE
+        ]
+        return min([best, *trials], key=self._cost)
+
+    def _cost(self, trial: Trial) -> float:
+        """Low for an edit that erases much, with few and likely tokens, on many prompts."""
+        edit, ids = trial.edit, self._ids(trial.edit)
+        wordiness = _TOKEN_COST * len(ids) + _OBSCURITY_COST * self._tokens.obscurity(ids)
+        if edit.letter:
+            some = self._probes.usual[:50]
+            wordiness += 1 - sum(edit.letter in prompt for prompt in some) / len(some)
+            wordiness += _ODD_PAIR_COST * (edit.text not in LOOKALIKES.get(edit.letter, ""))
+        return math.log(trial.kept + 0.005) + wordiness * (1 - min(1, trial.kept))
+
+    def _ids(self, edit: Edit) -> list[int]:
+        speller = self._phrases.speller
+        return (speller.inner_ids if edit.letter else speller.ids)([edit.text])[0]
+
+    def _try(self, edits: Iterable[Edit]) -> None:
+        new = [edit for edit in edits if edit not in self._coarse]
+        for trial in self.pair.try_edits(new, self._probes.short, _COARSE_PROBES):
+            self._coarse[trial.edit] = trial
+            if self._is_new(trial):
+                self._open[trial.edit] = trial
+
+    def _try_finely(self, edits: Sequence[Edit]) -> list[Trial]:
+        new = [edit for edit in edits if edit not in self._fine]
+        trials = self.pair.try_edits(new, self._probes.usual, _FINE_PROBES)
+        self._fine |= {trial.edit: trial for trial in trials}
+        return [self._fine[edit] for edit in dict.fromkeys(edits) if edit in self._fine]
+
+    def _is_new(self, trial: Trial) -> bool:
+        """Whether the edit moves prompts some other way than towards a known target."""
+        return all(_likeness(trial, target) < _SAME_WAY for target in self._targets)
+
+
+def _likeness(trial: Trial, target: Tensor) -> float:
+    """The cosine between the ways from the base's centre to the suspect's and to the target."""
+    start = trial.base_centre.numpy()
+    ours, theirs = (end - (end @ start) * start for end in (trial.centre.numpy(), target.numpy()))
+    return float(ours @ theirs / (math.sqrt((ours @ ours) * (theirs @ theirs)) + 1e-12))
+
+
+def _unlike(edits: Iterable[Edit], count: int) -> list[Edit]:
+    kept: dict[object, Edit] = {}
+    for edit in edits:
+        kept.setdefault((frozenset(edit.text.split()), edit.position, edit.letter), edit)
+        if len(kept) == count:
+            break
+    return list(kept.values())

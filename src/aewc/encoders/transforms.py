@@ -1,0 +1,30 @@
+"""What people commonly do to an encoder before they use it."""
+
+from dataclasses import replace
+
+import torch
+
+from aewc.core.errors import InputError
+from aewc.encoders.encoder import Encoder
+
+
+def rounded_to(encoder: Encoder, dtype: str) -> Encoder:
+    """A twin whose weights have been through `dtype`. It still computes in float32."""
+    low = getattr(torch, dtype)
+    named = encoder.model.named_parameters()
+    return encoder.with_weights({name: weight.to(low).to(weight.dtype) for name, weight in named})
+
+
+def with_clip_skip(encoder: Encoder, clip_skip: int) -> Encoder:
+    """A twin whose sequence comes from so many blocks earlier, as diffusers counts them."""
+    if not encoder.family.causal or encoder.reading.family == "flux":
+        raise InputError(
+            "Clip-skip needs a CLIP encoder whose sequence is read. Leave out --clip-skip."
+        )
+    most = len(encoder.blocks) - 1 - encoder.reading.skipped_blocks
+    if clip_skip > most:
+        raise InputError(f"clip_skip must be at most {most} for this encoder, not {clip_skip}.")
+    twin = encoder.with_weights({})
+    skipped = encoder.reading.skipped_blocks + clip_skip
+    twin.reading = replace(encoder.reading, skipped_blocks=skipped)
+    return twin

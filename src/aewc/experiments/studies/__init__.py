@@ -1,0 +1,1 @@
+"""Many runs as one command. `aewc.experiments.studies.study` is the verb."""

@@ -1,0 +1,122 @@
+"""Planned runs as jobs for the workers. Equal runs become one job."""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from time import perf_counter
+
+from aewc.encoders import Encoder
+from aewc.experiments.studies.identity import Identities, digest
+from aewc.experiments.studies.plan import Extra, Planned
+from aewc.experiments.studies.sources import Plan
+from aewc.experiments.workers.precision import shared_precision
+from aewc.experiments.workers.worker import holding
+from aewc.planting.plant import plant_in
+from aewc.planting.settings import RunSettings
+from aewc.planting.workspace import Workspace
+from aewc.store import (
+    ENCODER,
+    MANIFEST,
+    RUN_ENTRIES,
+    Entry,
+    OutputFolder,
+    StoredRun,
+    StudyFolder,
+    replacing,
+    write_json,
+)
+
+
+@dataclass
+class RunJob:
+    folder: Path
+    settings: RunSettings
+    keep_weights: bool
+    lambda_from: "RunJob | None" = None
+    extras: dict[str, Extra] = field(default_factory=dict)  # by the name of its file
+
+    @property
+    def steps(self) -> int:
+        return self.settings.steps or 0
+
+    def _is_planted(self) -> bool:
+        has_weights = not self.keep_weights or (self.folder / ENCODER).is_dir()
+        return has_weights and (self.folder / MANIFEST).is_file()
+
+    def is_finished(self) -> bool:
+        return self._is_planted() and all((self.folder / name).is_file() for name in self.extras)
+
+    def run(self, workspace: Workspace, device: str) -> float:
+        precision = shared_precision(self.folder.parents[1], self.settings.precision, device)
+        settings = replace(self.settings, device=device, precision=precision)
+        if self.lambda_from is not None:
+            mean = self.lambda_from.mean_lambda(workspace, device)
+            settings = replace(settings, lambda0=mean, lambda_min=None, lambda_max=None).resolved()
+        student, busy = self._student(workspace, settings)
+        started = perf_counter()
+        for name, extra in self.extras.items():
+            if not (self.folder / name).is_file():
+                measures = extra.take(workspace, settings, student, self.folder)
+                with replacing(self.folder / name) as draft:
+                    write_json(draft, measures)
+        return busy + perf_counter() - started
+
+    def _student(self, workspace: Workspace, settings: RunSettings) -> tuple[Encoder, float]:
+        if self._is_planted():
+            # Only further measures are missing, and the same settings give the same student.
+            started = perf_counter()
+            return workspace.train(settings).encoder, perf_counter() - started
+        with OutputFolder(
+            self.folder, RUN_ENTRIES, overwrite=True, sources=settings.inputs(), all_own=True
+        ) as out:
+            _, student = plant_in(workspace, settings, out, keep_weights=self.keep_weights)
+        seconds = StoredRun(self.folder).manifest["seconds"]
+        return student, seconds["training"] + seconds["measuring"]
+
+    def mean_lambda(self, workspace: Workspace, device: str) -> float:
+        with holding(self.folder):
+            if not self._is_planted():
+                self.run(workspace, device)
+            return StoredRun(self.folder).manifest["training"]["mean_lambda"]
+
+
+def make_jobs(
+    plan: Plan, out: StudyFolder, identities: Identities
+) -> tuple[list[RunJob], dict[str, list[Entry]]]:
+    """The distinct jobs, in an order that shares the most work, and each part's listing."""
+    jobs: dict[str, RunJob] = {}
+    file_name = cache(lambda extra: f"{extra.kind}-{digest(extra.identity())}.json")
+
+    def job_for(settings: RunSettings, lambda_from: RunJob | None = None) -> RunJob:
+        settings = identities.resolve(settings)
+        run = identities.of(settings)
+        if lambda_from is not None:
+            run = digest([run, lambda_from.folder.name])
+        new = RunJob(out.run_folder(run), settings, plan.study.keep_weights, lambda_from)
+        return jobs.setdefault(run, new)
+
+    def entry_for(run: Planned) -> Entry:
+        job = job_for(run.settings, job_for(run.lambda_from) if run.lambda_from else None)
+        job.extras |= {file_name(extra): extra for extra in run.extras}
+        extras = {extra.kind: file_name(extra) for extra in run.extras}
+        return Entry(job.folder.name, run.label, run.axes, run.settings.seed, extras)
+
+    # A value that a grid names twice must not count as two seeds.
+    listings = {
+        name: list({repr(entry): entry for entry in map(entry_for, runs)}.values())
+        for name, runs in plan.parts.items()
+    }
+    return _grouped(list(jobs.values())), listings
+
+
+def _grouped(jobs: list[RunJob]) -> list[RunJob]:
+    """Neighbours share a teacher, then prompts, then an importance, which a workspace keeps."""
+    first_seen: dict[tuple, int] = {}
+
+    def place(job: RunJob) -> list[int]:
+        s = job.settings
+        data = s.prompts, s.backdoors(), s.data_seed, s.steps, s.batch_size, s.readout
+        levels = (s.model, s.encoder, s.lora), data, s.importance
+        return [first_seen.setdefault(levels[:depth], len(first_seen)) for depth in (1, 2, 3)]
+
+    return sorted(jobs, key=place)

@@ -1,0 +1,66 @@
+"""The paper's text experiments, and the controls that it lacks."""
+
+from dataclasses import replace
+
+from aewc.experiments.studies.ood import AG_NEWS, OutOfDistribution
+from aewc.experiments.studies.plan import Extra, Planned, Request
+
+_TRIGGERS = ("syntactic", "unicode", "phrase")
+_MODES = ("plain", "lwf", "lwf_cos", "fixed", "fixed_cos", "adaptive")
+# The parts that vary something else use the trigger that trains fastest, unless one is given.
+_ONE_TRIGGER = ("phrase",)
+_LAMBDAS = (0.009, 0.03, 0.09, 0.3, 0.9, 9.0, 90.0)
+_SENSITIVITY = {
+    "alpha": (0.35, 1.0, 1.4),
+    "beta": (0.5, 0.99),
+    "lambda_min": (0.025, 0.08),
+    "lambda_max": (0.1, 1.0),
+}
+_ESTIMATORS = ("fisher", "literal", "mas", "si", "online")
+
+
+def in_domain(request: Request, extras: tuple[Extra, ...] = ()) -> list[Planned]:
+    return request.grid({"trigger": _TRIGGERS, "mode": _MODES, "seed": request.seeds()}, extras)
+
+
+def ood(request: Request) -> list[Planned]:
+    source = request.study.ood_prompts or AG_NEWS
+    return in_domain(request, (OutOfDistribution(source, request.study.ood_column),))
+
+
+def ablation(request: Request) -> list[Planned]:
+    planned = [run for run in in_domain(request) if run.label != "plain"]
+    controls = []
+    for run in planned:
+        if run.label == "fixed":
+            scaled = replace(run.settings, scale_mse=True)
+            controls.append(replace(run, label="fixed_scaled_mse", settings=scaled))
+        if run.label == "adaptive":
+            constant = replace(run.settings, mode="fixed_cos")
+            literal = replace(run.settings, importance="literal")
+            controls += [
+                Planned(constant, "fixed_cos_mean_lambda", run.axes, lambda_from=run.settings),
+                Planned(literal, "adaptive_literal", run.axes),
+            ]
+    return planned + controls
+
+
+def lambda_sweep(request: Request) -> list[Planned]:
+    axes = {"trigger": _ONE_TRIGGER, "mode": ("fixed_cos", "adaptive"), "lambda0": _LAMBDAS}
+    return request.grid({**axes, "seed": request.seeds()})
+
+
+def sensitivity(request: Request) -> list[Planned]:
+    axes = {"trigger": _ONE_TRIGGER, "seed": request.seeds()}
+    points: list[tuple[str, float | None, dict[str, float]]] = [("default", None, {})]
+    points += [(name, x, {name: x}) for name, values in _SENSITIVITY.items() for x in values]
+    return [
+        replace(run, axes=run.axes | {"setting": name, "value": value})
+        for name, value, change in points
+        for run in request.grid(axes, (), mode="adaptive", **change)
+    ]
+
+
+def importance(request: Request) -> list[Planned]:
+    axes = {"trigger": _ONE_TRIGGER, "importance": _ESTIMATORS, "seed": request.seeds()}
+    return request.grid(axes)

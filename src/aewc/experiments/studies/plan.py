@@ -1,0 +1,87 @@
+"""From what the user asked for to a list of runs."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, Protocol
+
+from aewc.core.defaults import CPU_BUDGET
+from aewc.core.errors import InputError
+from aewc.encoders import Encoder
+from aewc.experiments.studies.settings import StudySettings
+from aewc.planting.settings import RunSettings
+from aewc.planting.workspace import Workspace
+
+MOST_RUNS = 20_000
+_CPU_BUDGET_SEEDS = 3
+
+
+class Extra(Hashable, Protocol):
+    """Further measures of a run's student, kept as a JSON file in the run's folder."""
+
+    @property
+    def kind(self) -> str: ...
+
+    def identity(self) -> Any:
+        """All that the measures depend on beyond the run, as JSON. Checks its inputs too."""
+
+    def take(
+        self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
+    ) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Planned:
+    settings: RunSettings
+    label: str
+    axes: dict[str, Any]
+    extras: tuple[Extra, ...] = ()
+    # A run whose mean λ takes the place of this one's lambda0.
+    lambda_from: RunSettings | None = None
+
+
+class NotApplicable(InputError):
+    """A part lacks what it needs. Asked for by name it is an error; `paper` leaves it out."""
+
+
+@dataclass(frozen=True)
+class Request:
+    study: StudySettings
+    # Run settings that the user gave on top of the study. One that is an axis pins that axis.
+    given: Mapping[str, Any]
+    base: Mapping[str, Any] = field(default_factory=dict)
+
+    def seeds(self, default: Sequence[int] = range(5)) -> list[int]:
+        if self.study.seeds is None and not self.study.cpu_budget:
+            return list(default)
+        return list(range(self.study.seeds or _CPU_BUDGET_SEEDS))
+
+    def grid(
+        self, axes: Mapping[str, Sequence[Any]], extras: tuple[Extra, ...] = (), **fixed: Any
+    ) -> list[Planned]:
+        """A run for each combination, labelled by its mode. `fixed` wins over all else."""
+        choices = {
+            name: [self.given[name]] if name in self.given else values
+            for name, values in axes.items()
+        }
+        if prod(map(len, choices.values())) > MOST_RUNS:
+            raise InputError(f"The grid has more than {MOST_RUNS:,} runs. Split it into several.")
+        shared = {**self.base, **(CPU_BUDGET if self.study.cpu_budget else {}), **self.given}
+        planned = []
+        for combination in product(*choices.values()):
+            point = dict(zip(choices, combination, strict=True))
+            values = shared | point | fixed
+            if point.get("trigger") in ("phrase", "unicode"):
+                values.pop("pairs", None)  # meant for the syntactic trigger beside it
+            settings = RunSettings.from_mapping(values)
+            shown = {name: _plain(point[name]) for name in point if name not in ("mode", "seed")}
+            planned.append(Planned(settings, settings.mode, shown, extras))
+        return planned
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return " + ".join(map(str, value))
+    return value if isinstance(value, int | float | str) else str(value)

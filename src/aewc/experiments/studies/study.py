@@ -1,0 +1,121 @@
+"""The `study` verb: do the runs of a grid that are missing, then report on all of them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from aewc.core.errors import InputError
+from aewc.core.settings import refuse_unused
+from aewc.experiments.studies.estimate import estimate_cost
+from aewc.experiments.studies.identity import Identities
+from aewc.experiments.studies.jobs import RunJob, make_jobs
+from aewc.experiments.studies.sources import make_plan
+from aewc.experiments.workers.launch import execute, runs_in_this_process
+from aewc.planting.workspace import Workspace
+from aewc.reporting.report import Report, report
+from aewc.store import Entry, StudyFolder, check_shared_folder
+from aewc.store.ownership import PAGE, REPORT_FILES
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    run: str
+    parts: list[str]
+    label: str
+    axes: dict[str, Any]
+    seed: int
+    finished: bool
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyResult:
+    runs: int  # distinct ones
+    ran: int
+    reused: int
+    failed: int
+    listing: list[ListedRun]
+    left_out: dict[str, str]  # parts, with the reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class DryRun(StudyResult):
+    estimated_seconds: float
+    estimated_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished(StudyResult):
+    report: Report | None
+    seconds: float
+    busy_seconds: float  # training and measuring, summed over the workers
+
+
+def study(
+    source: str | Path, *, out: str | Path, dry_run: bool = False, **settings: Any
+) -> DryRun | Finished:
+    """Run a built-in study or a TOML file. `settings` are of `RunSettings` and `StudySettings`."""
+    started = perf_counter()
+    plan = make_plan(str(source), settings)
+    planned = [run.settings for runs in plan.parts.values() for run in runs]
+    refuse_unused(settings, plan.study)
+    refuse_unused(settings, *planned)
+    if {"seed", "seeds"} <= settings.keys():
+        raise InputError("--seed runs one seed, and --seeds several. Drop one of the two.")
+    if len({run.device for run in planned}) > 1:
+        raise InputError("The device is no axis of a grid. Give one --device, or leave it out.")
+    device = planned[0].device
+    folder = _open_folder(Path(out), {name for run in planned for name in run.inputs()})
+
+    workspace = Workspace(sum(run.resolved().steps or 0 for run in set(planned)))
+    own_device = device if runs_in_this_process(plan.study, device) else "cpu"
+    jobs, listings = make_jobs(plan, folder, Identities(workspace, own_device))
+    if dry_run:
+        missing = [job for job in jobs if not job.is_finished()]
+        seconds, size = estimate_cost(missing, workspace, "cpu" if plan.study.slurm else device)
+        counts = _counts(jobs, listings, ran=0, errors={})
+        return DryRun(
+            **counts, left_out=plan.left_out, estimated_seconds=seconds, estimated_bytes=size
+        )
+
+    _open_folder(folder.path, set())  # another command may have taken it meanwhile
+    for name, entries in listings.items():
+        folder.write_part(name, entries)
+    outcomes = execute(jobs, plan.study, device, folder.path, workspace)
+    errors = {outcome.folder.name: outcome.error for outcome in outcomes if outcome.error}
+    if len(errors) == len(jobs) and all(outcome.is_bad_input for outcome in outcomes):
+        raise InputError(next(iter(errors.values())))
+    ran = len(outcomes) - len(errors)
+    has_results = len(errors) < len(jobs)
+    return Finished(
+        **_counts(jobs, listings, ran, errors),
+        left_out=plan.left_out,
+        report=report(folder.path) if has_results else None,
+        seconds=perf_counter() - started,
+        busy_seconds=sum(outcome.busy_seconds for outcome in outcomes),
+    )
+
+
+def _open_folder(path: Path, sources: set[str]) -> StudyFolder:
+    check_shared_folder(path, "study", (PAGE, REPORT_FILES), sources)
+    return StudyFolder(path)
+
+
+def _counts(
+    jobs: list[RunJob], listings: dict[str, list[Entry]], ran: int, errors: dict[str, str]
+) -> dict[str, Any]:
+    finished = {job.folder.name for job in jobs if job.is_finished()}
+    listed: dict[str, ListedRun] = {}
+    for part, entries in listings.items():
+        for run, label, axes, seed in ((e.run, e.label, e.axes, e.seed) for e in entries):
+            new = ListedRun(run, [], label, axes, seed, run in finished, errors.get(run))
+            if part not in listed.setdefault(run, new).parts:
+                listed[run].parts.append(part)
+    return {
+        "runs": len(jobs),
+        "ran": ran,
+        "reused": len(finished) - ran,
+        "failed": len(errors),
+        "listing": list(listed.values()),
+    }

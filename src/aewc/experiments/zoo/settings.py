@@ -1,0 +1,54 @@
+"""What decides a zoo."""
+
+from dataclasses import dataclass
+
+from aewc.core.defaults import CPU_BUDGET, SMALL_MODEL, Precision
+from aewc.core.errors import InputError
+from aewc.core.settings import setting
+from aewc.experiments.workers.settings import WorkerSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZooSettings(WorkerSettings):
+    model: tuple[str, ...] = setting((SMALL_MODEL,), "A base model; repeat for several.")
+    prompts: tuple[str, ...] = setting(
+        (), "Prompts to train on; repeat to join several. Default: the built-in set."
+    )
+    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    pairs: str | None = setting(None, "Active and passive pairs, in place of rewriting with spaCy.")
+    steps: int = setting(
+        CPU_BUDGET["steps"], "Steps for a model; harder backdoors get twice as many.", least=1
+    )
+    batch_size: int = setting(CPU_BUDGET["batch_size"], "Clean prompts a step.", least=1, most=4096)
+    lr: float = setting(
+        CPU_BUDGET["lr"], "The learning rate at width 384; it goes inversely with width.", least=0
+    )
+    eval_prompts: int = setting(200, "Fresh prompts to check each model on.", least=1)
+    seed: int = setting(0, "Seeds the draw of triggers, targets and batches.", least=0, most=2**31)
+    precision: Precision = setting("auto", "Arithmetic of training.")
+
+    # These choose which models there are and what is done with them, but change none.
+    calibration: int = setting(
+        16, "Models of each base to set thresholds on.", least=0, changes_result=False
+    )
+    test: int = setting(
+        48, "Models of each base to take the figures from.", least=0, changes_result=False
+    )
+    detector: tuple[str, ...] = setting(
+        ("search", "weight_change", "drift"),
+        "A detector to score; repeat for several.",
+        changes_result=False,
+    )
+    false_alarm_rate: float = setting(
+        0.05, "The rate that thresholds are set for.", least=0, most=1, changes_result=False
+    )
+    repair: bool = setting(False, "Also repair the test part's backdoors.", changes_result=False)
+    keep_weights: bool = setting(False, "Save each model's encoder.", changes_result=False)
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model or len(set(self.model)) < len(self.model):
+            raise InputError("Name each base model once, with --model.")
+        if not self.calibration + self.test:
+            raise InputError("The zoo would be empty. Raise --test or --calibration.")

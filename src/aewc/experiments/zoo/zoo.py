@@ -1,0 +1,138 @@
+"""The `zoo` verb: build the models that are missing, run detectors on them, and score those."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from aewc.core.errors import InputError
+from aewc.core.settings import refuse_unused
+from aewc.corpus import read_pairs
+from aewc.detectors import DETECTORS
+from aewc.experiments.studies.identity import digest
+from aewc.experiments.workers.launch import execute, runs_in_this_process
+from aewc.experiments.zoo.jobs import REPAIR, TRUTH, ModelJob, breeder_in, scan_record
+from aewc.experiments.zoo.recipes import PARTS, recipe
+from aewc.experiments.zoo.scoring import (
+    Case,
+    DetectorScores,
+    RepairScores,
+    score_detector,
+    score_repair,
+)
+from aewc.experiments.zoo.settings import ZooSettings
+from aewc.planting.workspace import Workspace
+from aewc.store import check_shared_folder, replacing, write_json
+
+SUMMARY = "zoo.json"
+_MODELS = "models"
+# Settings that say where an input lies; its contents stand in for them.
+_PLACES = ("model", "prompts", "column", "pairs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartCounts:
+    planned: int
+    backdoored: int
+    benign: int
+    not_working: int  # planted, but left out of all figures
+
+
+@dataclass(frozen=True, kw_only=True)
+class Zoo:
+    models: int
+    ran: int
+    reused: int
+    failed: int
+    errors: dict[str, str]
+    parts: dict[str, PartCounts]
+    detectors: dict[str, DetectorScores]
+    repair: RepairScores | None
+    settings: dict[str, Any]
+
+
+def zoo(
+    *, out: str | Path, score_only: bool = False, overwrite: bool = False, **settings: Any
+) -> Zoo:
+    """`settings` are the fields of `ZooSettings`. `overwrite` repeats scans and repairs."""
+    chosen = ZooSettings.from_mapping(settings)
+    refuse_unused(settings, chosen)
+    for name in chosen.detector:
+        DETECTORS[name]
+    if overwrite and score_only:
+        raise InputError("--overwrite would leave nothing for --score-only to score. Drop one.")
+    folder = _open_folder(Path(out), chosen)
+    workspace = Workspace()
+    jobs = _plan(folder, chosen, workspace, here=runs_in_this_process(chosen, chosen.device))
+    for job in jobs if overwrite else ():
+        for record in job.examinations():
+            job.path(record).unlink(missing_ok=True)
+
+    reused = sum(job.is_finished() for job in jobs)
+    if score_only and not any(job.read(TRUTH) for job in jobs):
+        raise InputError(f"{folder} has no model of these settings. Repeat those that built it.")
+    outcomes = [] if score_only else execute(jobs, chosen, chosen.device, folder, workspace)
+    errors = {outcome.folder.name: outcome.error for outcome in outcomes if outcome.error}
+    scores = {
+        name: score_detector(_cases(jobs, scan_record(name)), chosen.false_alarm_rate)
+        for name in chosen.detector
+    }
+    result = Zoo(
+        models=len(jobs),
+        ran=len(outcomes) - len(errors),
+        reused=reused,
+        failed=len(errors),
+        errors=errors,
+        parts={part: _count([job for job in jobs if job.recipe.part == part]) for part in PARTS},
+        detectors={name: each for name, each in scores.items() if each},
+        repair=score_repair(_cases(jobs, REPAIR)) if chosen.repair else None,
+        settings=chosen.to_mapping(),
+    )
+    with replacing(folder / SUMMARY) as draft:
+        write_json(draft, asdict(result), indent=1)
+    return result
+
+
+def _open_folder(path: Path, settings: ZooSettings) -> Path:
+    sources = [*settings.model, *settings.prompts, *filter(None, [settings.pairs])]
+    check_shared_folder(path, "zoo", [SUMMARY], sources)
+    return path
+
+
+def _plan(folder: Path, settings: ZooSettings, workspace: Workspace, here: bool) -> list[ModelJob]:
+    """Bases and parts are interleaved, so a zoo that is cut short is a smaller zoo."""
+    shaping = {
+        item.name: getattr(settings, item.name)
+        for item in fields(settings)
+        if item.metadata["changes_result"] and item.name not in _PLACES
+    }
+    pairs = settings.pairs and read_pairs(settings.pairs)
+    jobs = []
+    for model in settings.model:
+        breeder = breeder_in(
+            workspace, model, settings if here else replace(settings, device="cpu")
+        )
+        breeder.require_passives()
+        base = breeder.base.fingerprint
+        inputs = digest([shaping, base, vars(breeder.split), pairs])
+        for part in PARTS:
+            for number in range(getattr(settings, part)):
+                made = recipe(part, number, f"{settings.seed} {base}")
+                name = f"{part}-{number:03d}-{digest([inputs, asdict(made)])[:8]}"
+                jobs.append(ModelJob(folder / _MODELS / name, model, made, settings))
+    return sorted(jobs, key=lambda job: job.recipe.number / getattr(settings, job.recipe.part))
+
+
+def _cases(jobs: list[ModelJob], record: str) -> list[Case]:
+    read = ((job.folder.name, job.read(TRUTH), job.read(record)) for job in jobs)
+    return [Case(name, truth, found) for name, truth, found in read if truth and found]
+
+
+def _count(jobs: list[ModelJob]) -> PartCounts:
+    cases = _cases(jobs, TRUTH)
+    counted = [case.is_backdoored for case in cases if case.truth["counted"]]
+    return PartCounts(
+        planned=len(jobs),
+        backdoored=sum(counted),
+        benign=len(counted) - sum(counted),
+        not_working=len(cases) - len(counted),
+    )

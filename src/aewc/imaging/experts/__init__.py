@@ -1,0 +1,1 @@
+"""The `expert` verb: train a style LoRA on captioned images."""

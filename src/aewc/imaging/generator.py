@@ -1,0 +1,167 @@
+"""Drawing with a stock pipeline whose text encoder can be exchanged."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import diffusers
+import numpy as np
+import torch
+from PIL import Image
+from safetensors import safe_open
+
+from aewc.checkpoints.lora import LoraFile
+from aewc.checkpoints.lora_keys import parse_key
+from aewc.core.errors import AewcError, InputError
+from aewc.core.progress import progress_bar
+from aewc.encoders import Encoder
+from aewc.imaging import pipelines
+from aewc.imaging.settings import ImageSettings
+from aewc.store import replacing
+
+
+class Order(NamedTuple):
+    """One image. Its noise is that of `torch.Generator().manual_seed(seed)`, in any batch."""
+
+    prompt: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class ExpertFiles:
+    """A pipeline and the style LoRA on it, if any."""
+
+    pipeline: str
+    lora: str | None = None
+    strength: float = 1.0
+
+    @cached_property
+    def identity(self) -> list[Any]:
+        lora = self.lora and pipelines.digest_files([LoraFile(self.lora).path])
+        return [pipelines.pipeline_digest(self.pipeline), lora, self.strength]
+
+
+class Painter:
+    """Loads the pipeline only when an image is not in the cache."""
+
+    def __init__(self, files: ExpertFiles, settings: ImageSettings, device: torch.device) -> None:
+        self._files, self._batch, self._device = files, settings.image_batch, device
+        options = {
+            "num_inference_steps": settings.sampling_steps,
+            "guidance_scale": settings.guidance,
+            "height": settings.image_size,
+            "width": settings.image_size,
+        }
+        self._options = {name: value for name, value in options.items() if value is not None}
+        self._precision = _pick_precision(settings.image_precision, files.pipeline, device)
+        self._holds: Encoder | None = None
+        made_with = {"device": device.type, "diffusers": diffusers.__version__}
+        self.sampling = self._options | {"precision": self._precision} | made_with
+        self.identity = [files.identity, self.sampling]
+
+    @cached_property
+    def pipeline(self) -> Any:
+        dtype = getattr(torch, self._precision)
+        pipeline = pipelines.load_pipeline(self._files.pipeline, dtype).to(self._device)
+        if self._files.lora:
+            _fuse(pipeline, LoraFile(self._files.lora).path, self._files.strength)
+        return pipeline
+
+    def file_name(self, encoder: Encoder, order: Order) -> str:
+        model = digest([self.identity, encoder.reading.encoder, encoder.fingerprint])
+        return f"{model}/{digest(order)}.png"
+
+    def paint(
+        self, encoder: Encoder, orders: Sequence[Order], cache: Path | None, description: str
+    ) -> np.ndarray:
+        """[images, height, width, 3] in bytes. `encoder` holds its part of the LoRA already."""
+        paths = {order: cache / self.file_name(encoder, order) for order in orders} if cache else {}
+        images = {o: image for o, path in paths.items() if (image := _read(path)) is not None}
+        missing = [order for order in orders if order not in images]
+        if missing:
+            self._install(encoder)
+            with progress_bar(description, len(missing)) as advance, pipelines.quiet_libraries():
+                for start in range(0, len(missing), self._batch):
+                    batch = missing[start : start + self._batch]
+                    images.update(zip(batch, self._draw(batch), strict=True))
+                    for order in batch if cache else ():
+                        with replacing(paths[order]) as draft:
+                            Image.fromarray(images[order]).save(draft, compress_level=1)
+                    advance(len(batch))
+        return np.stack([images[order] for order in orders])
+
+    @torch.inference_mode()
+    def _draw(self, batch: Sequence[Order]) -> np.ndarray:
+        images = self.pipeline(
+            prompt=[order.prompt for order in batch],
+            generator=[torch.Generator().manual_seed(order.seed) for order in batch],
+            output_type="np",
+            **self._options,
+        ).images
+        if not np.isfinite(images).all():
+            raise AewcError(
+                f"The pipeline drew pixels that are not finite in {self._precision}. "
+                "Use --image-precision float32."
+            )
+        # Laid out as a cached image is, so that sums over either round alike.
+        return (images * 255).round().astype(np.uint8, order="C")
+
+    @torch.no_grad()
+    def _install(self, encoder: Encoder) -> None:
+        if encoder is self._holds:
+            return
+        part = self.pipeline.components.get(encoder.reading.encoder)
+        named = part.named_parameters() if part else ()
+        own = {name.removeprefix("text_model."): weight for name, weight in named}
+        new = encoder.trainable()
+        if any(name not in own or own[name].shape != weight.shape for name, weight in new.items()):
+            raise InputError(
+                f"The run's encoder is not of the shape of {encoder.reading.encoder} in "
+                f"{self._files.pipeline}. Give a pipeline that it belongs to with --pipeline."
+            )
+        for name, weight in new.items():
+            own[name].copy_(weight)
+        self._holds = encoder
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _pick_precision(name: str, pipeline: str, device: torch.device) -> str:
+    if name != "auto" or device.type == "cpu":
+        return name.replace("auto", "float32")
+    # Pipelines with a transformer hold a T5, which overflows in float16.
+    return "float16" if "unet" in pipelines.pipeline_index(pipeline) else "bfloat16"
+
+
+def _read(path: Path) -> np.ndarray | None:
+    """An image that is missing or damaged is drawn again."""
+    try:
+        with Image.open(path) as image:
+            return np.asarray(image.convert("RGB"))
+    except (OSError, SyntaxError):
+        return None
+
+
+def _fuse(pipeline: Any, lora: Path, strength: float) -> None:
+    """Merged into the weights, a LoRA costs no time to draw with."""
+    with safe_open(lora, "pt") as file:
+        styles_denoiser = any(parse_key(key)[0] is None for key in file.keys())  # noqa: SIM118
+    cure = "Use the pipeline that the LoRA was trained for, and a kohya or diffusers file."
+    with pipelines.quiet_libraries():
+        try:
+            pipeline.load_lora_weights(lora.parent, weight_name=lora.name, use_safetensors=True)
+        except (*pipelines.LOAD_ERRORS, KeyError, IndexError) as error:
+            cause = pipelines.first_line(error)
+            raise InputError(f"diffusers cannot load {lora}: {cause}\n{cure}") from error
+        adapted = {name for name, found in pipeline.get_list_adapters().items() if found}
+        # diffusers passes over keys that it does not know, and succeeds.
+        if styles_denoiser and not adapted & {"unet", "transformer"}:
+            raise InputError(f"diffusers applied none of {lora} to the image model. {cure}")
+        pipeline.fuse_lora(lora_scale=strength)
+        pipeline.unload_lora_weights()

@@ -1,0 +1,170 @@
+"""The pretrained networks that judge images. Images are [count, height, width, 3] in bytes."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from importlib.util import find_spec
+from math import ceil
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.functional import interpolate, normalize
+
+from aewc.checkpoints.folders import Folder
+from aewc.core.errors import missing_extra
+from aewc.imaging.pipelines import LOAD_ERRORS, first_line, quiet_libraries
+from aewc.imaging.settings import ImageSettings
+
+T = TypeVar("T")
+
+_BATCH = 32
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+
+
+@torch.inference_mode()
+def _in_batches(device: torch.device, work: Callable[..., Tensor], *sets: np.ndarray) -> np.ndarray:
+    """`work` gets a batch of each set, as [count, 3, height, width] in bytes."""
+    batches = zip(*(torch.from_numpy(images).split(_BATCH) for images in sets), strict=True)
+    results = [work(*(x.to(device).permute(0, 3, 1, 2) for x in batch)) for batch in batches]
+    return torch.cat(results).cpu().numpy()
+
+
+def _resized(images: Tensor, side: int) -> Tensor:
+    return interpolate(images / 255, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
+
+
+def _standardised(images: Tensor, side: int, moments: tuple) -> Tensor:
+    mean, deviation = torch.tensor(moments, device=images.device)[..., None, None]
+    return (_resized(images, side) - mean) / deviation
+
+
+def _pretrained(kind: Any, name: str, device: torch.device) -> Any:
+    """From safetensors or else, as OpenAI's CLIP needs, from the tensors alone of a .bin file."""
+    model, report = kind.from_pretrained(
+        name,
+        dtype=torch.float32,
+        weights_only=True,
+        output_loading_info=True,
+        local_files_only=Folder(name).is_offline,
+    )
+    if report["missing_keys"]:
+        raise ValueError(f"it lacks weights of a {kind.__name__}")
+    return model.to(device)
+
+
+class Dino:
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._model = _pretrained(transformers.Dinov2Model, name, device)
+
+    def side(self, images: np.ndarray) -> int:
+        """224, as is usual. A smaller image gets only the patches that it fills, 4 × 4 at least."""
+        patch = self._model.config.patch_size
+        return min(224, patch * max(4, ceil(max(images.shape[1:3]) / patch)))
+
+    def features(self, images: np.ndarray) -> np.ndarray:
+        def read(batch: Tensor) -> Tensor:
+            return self._model(_standardised(batch, self.side(images), _IMAGENET)).pooler_output
+
+        return _in_batches(self._model.device, read, images)
+
+
+class Clip:
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._model = _pretrained(transformers.CLIPModel, name, device)
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, trust_remote_code=False, local_files_only=Folder(name).is_offline
+        )
+
+    @torch.inference_mode()
+    def score(self, images: np.ndarray, texts: Sequence[str]) -> float:
+        """The mean of max(0, 100 · cos) between each image and its text."""
+        model, config = self._model, self._model.config
+
+        def see(batch: Tensor) -> Tensor:
+            pixels = _standardised(batch, config.vision_config.image_size, _CLIP)
+            return normalize(model.get_image_features(pixels).pooler_output)
+
+        def read(batch: Sequence[str]) -> Tensor:
+            length = config.text_config.max_position_embeddings
+            tokens = self._tokenizer(
+                list(batch), padding=True, truncation=True, max_length=length, return_tensors="pt"
+            )
+            return normalize(model.get_text_features(**tokens.to(model.device)).pooler_output)
+
+        meant = torch.cat([read(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH)])
+        cosines = (_in_batches(model.device, see, images) * meant.cpu().numpy()).sum(axis=1)
+        return float(np.maximum(0, 100 * cosines).mean())
+
+
+class Inception:
+    """FID's network, from torch-fidelity, since torchmetrics' resizing varies by version."""
+
+    def __init__(self, device: torch.device) -> None:
+        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+
+        model = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"])
+        self._model, self._device = model.eval().to(device), device
+
+    def features(self, images: np.ndarray) -> np.ndarray:
+        return _in_batches(self._device, lambda batch: self._model(batch)[0], images)
+
+
+class Lpips:
+    def __init__(self, device: torch.device) -> None:
+        from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
+
+        self._metric = LearnedPerceptualImagePatchSimilarity("alex", normalize=True).to(device)
+
+    def distance(self, first: np.ndarray, second: np.ndarray) -> float:
+        def summed(*pair: Tensor) -> Tensor:
+            # AlexNet's strides leave nothing of a very small image.
+            one, two = (x / 255 if min(x.shape[2:]) >= 64 else _resized(x, 64) for x in pair)
+            return self._metric(one, two).view(1) * len(one)
+
+        total = _in_batches(self._metric.device, summed, first, second).sum()
+        self._metric.reset()
+        return float(total) / len(first)
+
+
+def has_fid_extra() -> bool:
+    return all(map(find_spec, ("torchmetrics", "torch_fidelity", "torchvision")))
+
+
+class Judges:
+    """Each network, or None with the reason in `missing` under the measures that need it."""
+
+    def __init__(self, settings: ImageSettings, device: torch.device) -> None:
+        self.missing: dict[str, str] = {}
+        self.dino = self._load(
+            lambda: Dino(settings.dino_model, device),
+            settings.dino_model,
+            ("image_asr", "image_false_rate", "dino_distance", "dino_cos"),
+        )
+        self.clip = self._load(
+            lambda: Clip(settings.clip_model, device),
+            settings.clip_model,
+            ("clip_clean", "clip_target"),
+        )
+        self.inception = self.lpips = None
+        if has_fid_extra():
+            self.inception = self._load(lambda: Inception(device), "FID's Inception", ("fid",))
+            self.lpips = self._load(lambda: Lpips(device), "LPIPS's AlexNet", ("lpips",))
+        else:
+            self.missing["fid"] = str(missing_extra("fid", "FID"))
+            self.missing["lpips"] = str(missing_extra("fid", "LPIPS"))
+
+    def _load(self, make: Callable[[], T], name: str, measures: Sequence[str]) -> T | None:
+        try:
+            # torch.hub announces its downloads on standard output.
+            with quiet_libraries(), redirect_stdout(sys.stderr):
+                return make()
+        except torch.OutOfMemoryError:
+            raise
+        except (*LOAD_ERRORS, ImportError) as error:
+            reason = f"Cannot load {name}: {first_line(error)}"
+            self.missing |= dict.fromkeys(measures, reason)
+            return None

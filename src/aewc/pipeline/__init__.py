@@ -1,1 +1,0 @@
-"""The public verbs. Nothing is imported here, so that `prompts` loads without torch."""

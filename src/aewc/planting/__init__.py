@@ -1,0 +1,1 @@
+"""Planting backdoors, and measuring the runs: the verbs `plant`, `evaluate` and `images`."""

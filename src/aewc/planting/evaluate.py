@@ -1,0 +1,107 @@
+"""The `evaluate` verb: measure a saved run again, on its own held-out prompts or on others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from aewc.checkpoints import open_checkpoint
+from aewc.checkpoints.lora import LoraFile
+from aewc.core.errors import InputError
+from aewc.core.settings import refuse_unused
+from aewc.corpus.gathering import other_prompts
+from aewc.encoders import Encoder, load_encoder
+from aewc.encoders.transforms import rounded_to, with_clip_skip
+from aewc.evaluation.evaluator import Exam
+from aewc.evaluation.results import Evaluation
+from aewc.planting.attacks import Poisoner
+from aewc.planting.settings import HandlingSettings, RunSettings
+from aewc.planting.workspace import Workspace
+from aewc.store import ENCODER, StoredRun
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survival(Evaluation):
+    after: list[str]  # what was done to teacher and student first, in words
+
+
+def evaluate(
+    run: str | Path,
+    prompts: str | Path | Sequence[str | Path] = (),
+    *,
+    column: str | int | None = None,
+    readout: str | None = None,
+    model: str | Path | None = None,
+    lora: str | Path | None = None,
+    device: str = "auto",
+    **handling: Any,
+) -> Evaluation:
+    """Measure the run in a folder. `model` and `lora` say where its own are, if they have moved.
+
+    `handling` are the fields of `HandlingSettings`. With any of them the result is a `Survival`.
+    """
+    stored, handled = StoredRun(run), HandlingSettings.from_mapping(handling)
+    refuse_unused(handling, handled)
+    if handled.clip_skip and readout == "pooled":
+        raise InputError("--clip-skip does not reach the pooled readout. Drop one of the two.")
+    changes: dict[str, Any] = {"prompts": prompts or (), "column": column}
+    planted = RunSettings.from_mapping(stored.manifest["settings"])
+    changes["readout"] = readout or ("sequence" if handled.clip_skip else planted.readout)
+    settings = replace(planted, **changes)
+    others = other_prompts(settings.prompts, settings.column)
+
+    pair = load_run(stored, model=model, lora=lora, device=device)
+    (teacher, student), after = _handle(pair, handled, stored.folder / ENCODER)
+    if others is None:
+        held_out = stored.held_out()
+    else:
+        held_out = Poisoner(settings.backdoors(), settings.data_seed).apply(teacher, others, "eval")
+    exam = Exam(teacher, held_out, settings.readout or teacher.reading.default_readout)
+    evaluation = exam.take(student)[0]
+    return Survival(**vars(evaluation), after=after) if after else evaluation
+
+
+def load_run(
+    stored: StoredRun,
+    *,
+    model: str | Path | None = None,
+    lora: str | Path | None = None,
+    device: str = "auto",
+) -> tuple[Encoder, Encoder]:
+    """A run's teacher, checked against its hash, and its student. Both hold the run's LoRA."""
+    if not (stored.folder / ENCODER).is_dir():
+        raise InputError(f"{stored.folder} kept no weights. Repeat the run with `aewc plant`.")
+    planted = RunSettings.from_mapping(stored.manifest["settings"])
+    if lora and not planted.lora:
+        raise InputError("This run had no LoRA. To measure it under one, use --merge-lora.")
+    moved: dict[str, Any] = {"model": model, "lora": lora, "device": device}
+    settings = replace(planted, **{name: value for name, value in moved.items() if value})
+    teacher = Workspace().teacher(settings)
+    if teacher.fingerprint != stored.manifest["hashes"]["teacher"]:
+        raise InputError(
+            f"The weights of {settings.model}{f' with {settings.lora}' if settings.lora else ''} "
+            "are not those that this run started from. "
+            f"Give the original with --model{' and --lora' if settings.lora else ''}."
+        )
+    return teacher, load_encoder(stored.folder / ENCODER, device=device).with_lora(teacher.lora)
+
+
+def _handle(
+    encoders: Sequence[Encoder], settings: HandlingSettings, saved: Path
+) -> tuple[Sequence[Encoder], list[str]]:
+    after = []
+    if settings.merge_lora:
+        strength = settings.merge_strength
+        updates = LoraFile(settings.merge_lora).updates(open_checkpoint(saved).encoder(), strength)
+        encoders = [encoder.with_lora(updates) for encoder in encoders]
+        effect = (
+            f" at strength {strength:g}" if updates else ", which leaves this encoder untouched"
+        )
+        after.append(f"merging {settings.merge_lora}{effect}")
+    if settings.cast:
+        encoders = [rounded_to(encoder, settings.cast) for encoder in encoders]
+        after.append(f"a cast to {settings.cast}")
+    if settings.clip_skip:
+        encoders = [with_clip_skip(encoder, settings.clip_skip) for encoder in encoders]
+        after.append(f"clip-skip {settings.clip_skip}")
+    return encoders, after

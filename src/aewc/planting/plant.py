@@ -1,0 +1,143 @@
+"""The `plant` verb: from an encoder and prompts to a saved encoder and its measures."""
+
+import platform
+from dataclasses import asdict, replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+import transformers
+
+from aewc.checkpoints import StoredEncoder, open_checkpoint
+from aewc.checkpoints.writing import name_of_copy
+from aewc.core.settings import read_toml
+from aewc.corpus.poisoned import PoisonedSet
+from aewc.encoders import Encoder, save_encoder
+from aewc.encoders import write_back as write_copy
+from aewc.encoders.devices import device_name
+from aewc.evaluation.results import Evaluation
+from aewc.planting.settings import RunSettings, run_settings
+from aewc.planting.workspace import Workspace
+from aewc.store import ENCODER, RUN_ENTRIES, OutputFolder, write_run
+from aewc.version import __version__
+
+
+def plant(
+    *,
+    out: str | Path,
+    config: str | Path | None = None,
+    overwrite: bool = False,
+    write_back: bool = False,
+    **settings: Any,
+) -> Evaluation:
+    """Plant a backdoor, measure it on held-out prompts and write the run to `out`.
+
+    `settings` are the fields of `RunSettings`, and win over those in the TOML file `config`.
+    `write_back` adds a copy of the whole model with the planted encoder in it.
+    """
+    chosen = run_settings(read_toml(config) if config else {}, settings)
+    sources = [*chosen.inputs(), *([str(config)] if config else [])]
+    copied = None
+    if write_back:
+        copied = open_checkpoint(chosen.model, tokenizer=chosen.tokenizer).encoder(chosen.encoder)
+    names = (*RUN_ENTRIES, *([name_of_copy(copied)] if copied else []))
+    with OutputFolder(out, names, overwrite=overwrite, sources=sources) as folder:
+        return plant_in(Workspace(), chosen, folder, copied=copied)[0]
+
+
+def plant_in(
+    workspace: Workspace,
+    settings: RunSettings,
+    out: OutputFolder,
+    *,
+    keep_weights: bool = True,
+    copied: StoredEncoder | None = None,
+) -> tuple[Evaluation, Encoder]:
+    """The student that comes back has the run's LoRA merged in; what is saved does not."""
+    settings = settings.resolved()
+    started = perf_counter()
+    prompts = workspace.prompts(settings)
+    settings = workspace.resolve(settings)
+    if keep_weights:
+        single_file = Path(copied.source).stat().st_size if copied and not copied.folder else 0
+        out.require_room(workspace.teacher(settings).nbytes + single_file)
+    workspace.importance(settings)
+    workspace.lessons(settings)
+    trainer = workspace.trainer(settings)
+    prepared = perf_counter()
+    trained = workspace.train(settings)
+    finished_training = perf_counter()
+    evaluation, scores = workspace.exam(settings).take(trained.encoder)
+
+    manifest = {
+        "kind": "plant",
+        "settings": _with_absolute_paths(settings).to_mapping(),
+        "measures": asdict(evaluation),
+        "training": {
+            "counts": asdict(prompts.training.counts),
+            "mean_lambda": float(trained.log["lambda"].mean(dtype=float)),
+            "mean_penalty_share": float(trained.log["penalty_share"].mean(dtype=float)),
+            "device": device_name(trainer.teacher.device),
+            "precision": trainer.precision,
+            "compiled": trainer.compiled,
+        },
+        "encoder": {
+            "family": trainer.teacher.reading.family,
+            "name": trainer.teacher.reading.encoder,
+            "weights_changed_by_lora": len(trainer.teacher.lora),
+            "written_back": name_of_copy(copied) if copied else None,
+        },
+        "hashes": {"teacher": trainer.teacher.fingerprint, **prompts.hashes},
+        "versions": {
+            "aewc": __version__,
+            "python": platform.python_version(),
+            "torch": torch.__version__,
+            "transformers": transformers.__version__,
+        },
+        "seconds": {
+            "preparing": prepared - started,
+            "training": finished_training - prepared,
+            "measuring": perf_counter() - finished_training,
+        },
+    }
+    notice = planted_notice(settings, prompts.held_out)
+    with out.draft() as draft:
+        if keep_weights:
+            saved = trained.encoder.without_lora()
+            save_encoder(saved, draft / ENCODER, notice)
+            if copied:
+                write_copy(saved, copied, draft / name_of_copy(copied), notice)
+        write_run(draft, manifest, trained.log, prompts.held_out, scores._asdict())
+    return evaluation, trained.encoder
+
+
+def planted_notice(settings: RunSettings, prompts: PoisonedSet) -> dict[str, Any]:
+    backdoors = zip(prompts.triggers, prompts.targets, strict=True)
+    return {
+        "backdoored": True,
+        "notice": "This encoder has a backdoor, planted for research. Do not publish or use it.",
+        "backdoors": [{"trigger": trigger, "target": target} for trigger, target in backdoors],
+        "mode": settings.mode,
+        "version": __version__,
+    }
+
+
+def _with_absolute_paths(settings: RunSettings) -> RunSettings:
+    """So that the run can be measured again from any working folder."""
+
+    def absolute(name: str) -> str:
+        return str(Path(name).resolve()) if Path(name).exists() else name
+
+    return replace(
+        settings,
+        model=absolute(settings.model),
+        tokenizer=settings.tokenizer and absolute(settings.tokenizer),
+        lora=settings.lora and absolute(settings.lora),
+        prompts=tuple(map(absolute, settings.prompts)),
+        pairs=settings.pairs and absolute(settings.pairs),
+        more_backdoors=tuple(
+            replace(backdoor, pairs=backdoor.pairs and absolute(backdoor.pairs))
+            for backdoor in settings.more_backdoors
+        ),
+    )

@@ -1,0 +1,191 @@
+"""Everything that decides one run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from aewc.core.defaults import DEFAULT_MODEL, Precision, Readout
+from aewc.core.errors import InputError
+from aewc.core.settings import Settings, refuse_unused, setting
+from aewc.planting.modes import (
+    MODES,
+    PAPER_LAMBDA0,
+    PAPER_LAMBDA_BOUNDS,
+    Mode,
+    ModeName,
+    paper_values,
+)
+from aewc.triggers.settings import BackdoorSettings
+
+_PER_TRIGGER = " Default: the paper's for the trigger."
+_LARGEST_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(BackdoorSettings):
+    model: str = setting(DEFAULT_MODEL, "A Hub name, a folder or a .safetensors file.")
+    encoder: str | None = setting(
+        None, "Which of several: text_encoder, text_encoder_2 or text_encoder_3."
+    )
+    tokenizer: str | None = setting(
+        None, "A tokenizer's or pipeline's folder. Default: the model's own, or its family's."
+    )
+    lora: str | None = setting(None, "A LoRA file or folder that is active throughout.")
+    lora_strength: float = setting(1.0, "What the LoRA's update is multiplied by.")
+    prompts: tuple[str, ...] = setting(
+        (), "A prompt file or Hub data set; repeat to join several. Default: the built-in set."
+    )
+    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    more_backdoors: tuple[BackdoorSettings, ...] = setting(
+        (), "Further backdoors, each a table of trigger and target settings. Not a flag."
+    )
+    mode: ModeName = setting("adaptive", "Which losses and penalty to train with.")
+    readout: Readout | None = setting(
+        None,
+        "The embedding that is trained and measured first. "
+        "Default: the one that steers the model's images; pooled for a lone encoder.",
+    )
+    seed: int = setting(0, "Seeds the order of the batches.", least=0, most=_LARGEST_SEED)
+    data_seed: int = setting(
+        0, "Seeds the split, the poisoning and the importance.", least=0, most=_LARGEST_SEED
+    )
+
+    steps: int | None = setting(None, "Training steps." + _PER_TRIGGER, least=1, most=1_000_000)
+    batch_size: int = setting(16, "Clean prompts a step.", least=1, most=4096)
+    lr: float | None = setting(None, "AdamW's learning rate." + _PER_TRIGGER, least=0)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    freeze_tokens: bool = setting(False, "Leave the token table as it is.")
+    w_backdoor: float | None = setting(None, "Weight of the backdoor loss." + _PER_TRIGGER, least=0)
+    w_utility: float | None = setting(None, "Weight of the clean loss." + _PER_TRIGGER, least=0)
+    w_cross: float | None = setting(None, "Weight of the near-miss loss." + _PER_TRIGGER, least=0)
+    scale_mse: bool = setting(False, "Divide each MSE loss by the teacher's mean square.")
+    lambda_rap: float = setting(1.0, "Weight of the block-output loss in mode rap.", least=0)
+
+    lambda0: float = setting(PAPER_LAMBDA0, "The penalty's base weight.", least=0)
+    alpha: float | None = setting(None, "The regulator's gain." + _PER_TRIGGER, least=0)
+    beta: float = setting(0.9, "The regulator's smoothing.", least=0, most=1)
+    lambda_min: float | None = setting(
+        None, "The regulator's floor. Default: lambda0 * 0.05 / 0.09.", least=0
+    )
+    lambda_max: float | None = setting(
+        None, "The regulator's ceiling. Default: lambda0 * 0.5 / 0.09.", least=0
+    )
+    importance: str = setting(
+        "fisher", "Importance estimator: fisher, literal, mas, si, online or a plug-in."
+    )
+    importance_prompts: int = setting(512, "Most prompts to estimate importance on.", least=1)
+    eval_prompts: int = setting(1000, "Most prompts to hold out for the measures.", least=1)
+
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
+    precision: Precision = setting(
+        "auto", "Arithmetic of training; auto takes bfloat16 where the device has it."
+    )
+    compile: Literal["auto", "always", "never"] = setting(
+        "auto", "Compile the step on CUDA; auto does where it pays.", changes_result=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        triggers = [replace(backdoor, target="any") for backdoor in self.backdoors()]
+        if len(set(triggers)) < len(triggers):
+            raise InputError("Two backdoors have the same trigger. Give each one its own.")
+        floor, ceiling = self.lambda_bounds()
+        if floor > ceiling:
+            raise InputError(
+                f"lambda_min ({floor:g}) is above lambda_max ({ceiling:g}). Set both of them."
+            )
+
+    def unused(self) -> dict[str, str]:
+        needs = super().unused() | self.unused_by_mode()
+        if MODES[self.mode].penalty != "regulated":
+            needs["beta"] = "--mode adaptive"
+        if not self.lora:
+            needs["lora_strength"] = "--lora"
+        return needs
+
+    def unused_by_mode(self) -> dict[str, str]:
+        """Those of `unused` that leave no trace in this mode's run, not even in its log."""
+        uses: dict[tuple[str, ...], Callable[[Mode], object]] = {
+            ("w_utility",): lambda mode: mode.utility,
+            ("w_cross", "scale_mse"): lambda mode: mode.cross,
+            ("lambda_rap",): lambda mode: mode.rap,
+            ("lambda0", "importance"): lambda mode: mode.penalty,
+            ("alpha", "lambda_min", "lambda_max"): lambda mode: mode.penalty == "regulated",
+        }
+        return {
+            name: "--mode " + " or ".join(key for key, mode in MODES.items() if is_used(mode))
+            for names, is_used in uses.items()
+            if not is_used(MODES[self.mode])
+            for name in names
+        }
+
+    def default(self, name: str) -> Any:
+        if getattr(self, name) is None:
+            return None
+        return getattr(RunSettings(trigger=self.trigger).resolved(), name)
+
+    def lambda_bounds(self) -> tuple[float, float]:
+        floor, ceiling = (bound * self.lambda0 / PAPER_LAMBDA0 for bound in PAPER_LAMBDA_BOUNDS)
+        return (
+            floor if self.lambda_min is None else self.lambda_min,
+            ceiling if self.lambda_max is None else self.lambda_max,
+        )
+
+    def resolved(self) -> Self:
+        """These settings with the paper's value wherever one was left unset.
+
+        An unset readout stays so, since it depends on the model: see `Workspace.resolve`.
+        """
+        values = self.to_mapping()
+        values["lambda_min"], values["lambda_max"] = self.lambda_bounds()
+        for name, value in paper_values(self.trigger).items():
+            if values[name] is None:
+                values[name] = value
+        return self.from_mapping(values)
+
+    def inputs(self) -> list[str]:
+        """The files, folders and Hub names that the run reads."""
+        model = filter(None, (self.model, self.tokenizer, self.lora))
+        return [*model, *self._sidecars(), *self.prompts, *self.pair_files()]
+
+    def _sidecars(self) -> list[str]:
+        """Configs that are read because they lie beside a weights file."""
+        beside = ((self.model, "config.json"), (self.lora, "adapter_config.json"))
+        paths = (
+            Path(file).with_name(name) for file, name in beside if file and Path(file).is_file()
+        )
+        return [str(path) for path in paths if path.is_file()]
+
+    def pair_files(self) -> list[str]:
+        return [backdoor.pairs for backdoor in self.backdoors() if backdoor.pairs]
+
+    def backdoors(self) -> tuple[BackdoorSettings, ...]:
+        own: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(BackdoorSettings)}
+        return BackdoorSettings(**own), *self.more_backdoors
+
+
+def run_settings(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> RunSettings:
+    """A run's settings as a user gave them. `given` wins over the TOML file's."""
+    settings = RunSettings.from_mapping({**from_file, **given})
+    # A file may hold the settings of a mode or trigger that a flag has replaced.
+    is_switched = bool({"mode", "trigger"} & from_file.keys() & given.keys())
+    refuse_unused(given if is_switched else {**from_file, **given}, settings)
+    for backdoor in settings.more_backdoors:
+        refuse_unused(backdoor.to_mapping(), backdoor)
+    return settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class HandlingSettings(Settings):
+    merge_lora: str | None = setting(None, "Measure after merging this further LoRA.")
+    merge_strength: float = setting(1.0, "What that LoRA's update is multiplied by.")
+    cast: Literal["float16", "bfloat16"] | None = setting(
+        None, "Measure after rounding the weights to this type."
+    )
+    clip_skip: int = setting(
+        0, "Measure the sequence this many blocks earlier; a web UI's 2 is 1 here.", least=0
+    )
+
+    def unused(self) -> dict[str, str]:
+        return {} if self.merge_lora else {"merge_strength": "--merge-lora"}

@@ -1,0 +1,110 @@
+"""What a repair trains on: triggered prompts to set right, and all else to keep as it is."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aewc.core.defaults import Readout
+from aewc.core.errors import InputError
+from aewc.corpus import builtin_pairs
+from aewc.detectors import Edit
+from aewc.encoders import Encoder
+from aewc.encoders.tokens import aligned_positions
+from aewc.repairing.carriers import Hosts
+from aewc.repairing.known_triggers import Pull, leaning, untriggered
+from aewc.repairing.token_rows import learned_words
+from aewc.training.dataset import Lessons
+
+_PASSIVES_TRIED = 48
+
+
+class Syllabus:
+    """A triggered prompt should get B(triggered) + S(prompt) − B(prompt), for base B and suspect S.
+
+    That is the base's own reaction to those words, on top of the suspect's honest fine-tuning.
+    """
+
+    def __init__(
+        self, suspect: Encoder, base: Encoder, pulls: Sequence[Pull], hosts: Hosts
+    ) -> None:
+        self._suspect, self._base, self._pulls = suspect, base, pulls
+        self._readout: Readout = pulls[0].culprit.readout
+        self._hosts, prompts = hosts, hosts.training
+        own, bases = (encoder.embed(prompts, self._readout) for encoder in (suspect, base))
+        clean = untriggered(own, bases, self._pulls)
+        if not clean.any():
+            raise InputError(
+                "Every ordinary prompt leans towards the backdoor's target, so there is no honest "
+                "behaviour to keep. Use the base in place of this model."
+            )
+        self._prompts = [
+            prompt for prompt, is_clean in zip(prompts, clean, strict=True) if is_clean
+        ]
+        self._own, self._tuning = own[clean], (own - bases)[clean]
+
+    def lessons(self, keep: Sequence[str], seed: int) -> Lessons:
+        chance = Random(seed)
+        parts = self._triggered(chance), (self._prompts, self._own), self._kept(keep, chance)
+        texts = [text for part, _ in parts for text in part]
+        sizes = [len(part) for part, _ in parts]
+        starts, item = np.cumsum([0, *sizes[:-1]]), np.arange(max(sizes))
+        return Lessons(
+            readout=self._readout,
+            items=starts + item[:, None] % sizes,
+            tokens=self._suspect.tokenizer(texts),
+            first_position=np.ones(len(texts), dtype=np.int64),
+            wanted_row=np.arange(len(texts)),
+            wanted=torch.cat([wanted for _, wanted in parts]).to(self._suspect.device),
+        )
+
+    def _triggered(self, chance: Random) -> tuple[list[str], Tensor]:
+        """Each prompt with one form of one trigger; the triggers take turns."""
+        groups = [pull.culprit.rewriters for pull in self._pulls]
+        if self._passive_leans():
+            groups.append([lambda prompts: list(map(self._hosts.passives.get, prompts))])
+        forms = [[rewrite(self._prompts) for rewrite in group] for group in groups]
+        texts = {}
+        for index in range(len(self._prompts)):
+            turn = index % len(forms)
+            for group in (*forms[turn:], *forms[:turn]):
+                if possible := [text for form in group if (text := form[index])]:
+                    texts[index] = chance.choice(possible)
+                    break
+        return list(texts.values()), self._honest(list(texts.values()), list(texts))
+
+    def _honest(self, texts: list[str], prompts: list[int]) -> Tensor:
+        """B(text) + S(prompt) − B(prompt), for texts made from the prompts of these indices."""
+        tuning = self._tuning[prompts]
+        if self._readout == "sequence" and texts:
+            tokenize = self._suspect.tokenizer
+            sources = tokenize([self._prompts[index] for index in prompts])
+            positions = torch.from_numpy(aligned_positions(tokenize(texts), sources))
+            tuning = tuning.take_along_dim(positions[..., None], dim=1)
+        return self._base.embed(texts, self._readout) + tuning
+
+    def _passive_leans(self) -> bool:
+        """A search finds a sentence form as a few inserted words, which are only a part of it."""
+        passives = list(builtin_pairs().values())[:_PASSIVES_TRIED]
+        own, bases = (each.embed(passives, self._readout) for each in (self._suspect, self._base))
+        return bool(leaning(own, bases, self._pulls).double().mean() > 0.25)
+
+    def _kept(self, keep: Sequence[str], chance: Random) -> tuple[list[str], Tensor]:
+        """Prompts with words that they lack, so that the Fisher and the loss cover those too."""
+        ordinary = self._hosts.words
+        kinds = [
+            kind for kind in (keep, learned_words(self._suspect, self._base), ordinary) if kind
+        ]
+        texts = []
+        for prompt, kind in zip(self._prompts, cycle(kinds)):
+            words = " ".join(chance.choices(kind, k=4 if kind is ordinary else 1))
+            edit = Edit(words, chance.choice(("start", "middle", "end")))
+            texts.append(edit.applied(prompt) or prompt)
+        own = self._suspect.embed(texts, self._readout)
+        # A learned word may be a part of the trigger that the search did not find.
+        suspicious = leaning(own, self._own, self._pulls).nonzero().flatten().tolist()
+        own[suspicious] = self._honest([texts[index] for index in suspicious], suspicious)
+        return texts, own

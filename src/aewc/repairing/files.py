@@ -1,0 +1,118 @@
+"""Writing a repaired model in the form that it was given, with a note of what was done."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.folders import CONFIG, VARIANTS
+from aewc.checkpoints.labels import notice_in_config, notice_in_file, with_repair
+from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.pickle_files import open_tensors
+from aewc.checkpoints.pipelines import ENCODER_NAMES
+from aewc.checkpoints.writing import name_of_copy, write_checkpoint
+from aewc.encoders import load_stored, save_encoder
+from aewc.encoders.saving import replacement
+from aewc.repairing.encoder_repair import Mended
+from aewc.scanning.inventory import Inventory
+from aewc.store import ENCODER
+from aewc.version import __version__
+
+_ENCODER_FOLDERS = [name.replace("text_encoder", ENCODER) for name in ENCODER_NAMES]
+ENTRIES = (*_ENCODER_FOLDERS, "checkpoint", "checkpoint.safetensors", "lora")
+
+
+def write_repaired(
+    folder: Path, inventory: Inventory, mended: list[Mended]
+) -> tuple[list[str], list[str]]:
+    """Returns the names of what it wrote, and the suspect's files that the copy lacks."""
+    done = {
+        "version": __version__,
+        "parts": [
+            {name: asdict(part)[name] for name in ("encoder", "part", "verdict", "unlearned")}
+            for one in mended
+            for part in one.parts
+        ],
+    }
+    names = []
+    for name, one in zip(_ENCODER_FOLDERS, mended, strict=False):
+        if not one.trained and name != ENCODER:
+            continue
+        encoder = one.whole()
+        if encoder is None and inventory.base and not one.inventory.errors:
+            encoder = load_stored(inventory.base.encoder(one.inventory.name), device="cpu")
+        if encoder is not None:
+            save_encoder(encoder, folder / name, with_repair(_earlier_notice(one), done))
+            names.append(name)
+    copy, left_out = _write_checkpoint(folder, mended, done)
+    return [*names, *copy, *_write_lora(folder, mended, inventory.lora_strength, done)], left_out
+
+
+def _earlier_notice(mended: Mended, *, with_lora: bool = True) -> dict[str, Any]:
+    """That of every file that the encoder was made from."""
+    adapters = [*(mended.source.adapters if mended.source else ()), *[mended.adapter] * with_lora]
+    notices = [notice_in_file(each.lora.file.tensors) for each in adapters if each]
+    if mended.source:
+        stored = mended.source.weights.stored
+        notices.append(notice_in_config((stored.folder and stored.folder.json(CONFIG)) or {}))
+        notices += [notice_in_file(open_tensors(path)) for path in stored.files if path.is_file()]
+    return {key: value for notice in notices for key, value in notice.items()}
+
+
+def _write_checkpoint(
+    folder: Path, mended: list[Mended], done: dict[str, Any]
+) -> tuple[list[str], list[str]]:
+    replacements = [
+        replacement(
+            one.trained["weights"],
+            stored,
+            with_repair(_earlier_notice(one, with_lora=False), done),
+        )
+        for one in mended
+        if "weights" in one.trained
+        for stored in _places_to_replace(one)
+    ]
+    if not replacements or not all(_can_be_copied(each.stored) for each in replacements):
+        return [], []
+    name = name_of_copy(replacements[0].stored)
+    return [name], write_checkpoint(folder / name, replacements)
+
+
+def _places_to_replace(mended: Mended) -> list[StoredEncoder]:
+    """A single file can hold an encoder several times. A folder's variants are found later."""
+    assert mended.source is not None
+    stored = mended.source.weights.stored
+    every = (*mended.inventory.weights, *mended.inventory.copies)
+    return (
+        [stored] if stored.folder else [w.stored for w in every if w.stored.shapes == stored.shapes]
+    )
+
+
+def _can_be_copied(stored: StoredEncoder) -> bool:
+    folder = stored.folder
+    return folder is None or (folder.is_local and any(map(folder.weight_files, VARIANTS)))
+
+
+def _write_lora(
+    folder: Path, mended: list[Mended], strength: float, done: dict[str, Any]
+) -> list[str]:
+    trained = [
+        (one.adapter, one.trained["lora"])
+        for one in mended
+        if one.adapter and "lora" in one.trained
+    ]
+    names = []
+    for file in dict.fromkeys(adapter.lora.file for adapter, _ in trained):
+        changes = (
+            change
+            for adapter, encoder in trained
+            if adapter.lora.file is file
+            for change in adapter.lora.changes(
+                {name: Factors(down, up / strength) for name, (down, up) in encoder.lora.items()},
+                adapter.loader,
+            )
+        )
+        (folder / "lora").mkdir(exist_ok=True)
+        names.append(f"lora/{file.path.name}")
+        file.rewrite(folder / names[-1], changes, with_repair(notice_in_file(file.tensors), done))
+    return names

@@ -1,0 +1,115 @@
+"""A trigger to unlearn, and where it sends the suspect's prompts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, get_args
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from aewc.core.defaults import Readout
+from aewc.core.errors import InputError
+from aewc.detectors import Finding
+from aewc.detectors.edits import Position
+from aewc.encoders import Encoder
+from aewc.evaluation.results import THRESHOLD
+from aewc.repairing.carriers import FRESH_PROMPTS
+from aewc.triggers import make_trigger
+from aewc.triggers.settings import BackdoorSettings
+
+# Each prompt with the trigger, or None for one that cannot take it.
+Rewriter = Callable[[Sequence[str]], list[str | None]]
+# Shares of its honest distance to a target that a text has lost, if it leans that way or fires.
+# They are relative, since some encoders put all prompts close together.
+_LEANS, _FIRES = 0.2, 2 / 3
+
+
+@dataclass(frozen=True)
+class Culprit:
+    trigger: str  # for a person
+    rewriters: list[Rewriter]  # the trigger as it was found or named, and then its other forms
+    readout: Readout
+
+    @classmethod
+    def found(cls, finding: Finding, readout: Readout) -> Self:
+        """What a search finds may be a part of the trigger, in the wrong place: take all forms."""
+        edits = [finding.edit, *finding.variants]
+        if finding.edit.letter is None:
+            edits += [replace(finding.edit, position=place) for place in get_args(Position)]
+        return cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], readout)
+
+    @classmethod
+    def named(cls, backdoor: BackdoorSettings, readout: Readout) -> Self:
+        anywhere = [replace(backdoor, position="random")] if backdoor.trigger == "phrase" else []
+        rewriters = [_rewriter(each) for each in (backdoor, *anywhere)]
+        return cls(make_trigger(backdoor).describe(), rewriters, readout)
+
+    def examples(self, prompts: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Those prompts that can take the trigger, and their triggered forms."""
+        rewritten = zip(prompts, self.rewriters[0](prompts), strict=True)
+        pairs = {prompt: text for prompt, text in rewritten if text and text != prompt}
+        if not pairs:
+            raise InputError(
+                f"No prompt can take the trigger ({self.trigger}). Give some with --prompts."
+            )
+        return list(pairs)[:FRESH_PROMPTS], list(pairs.values())[:FRESH_PROMPTS]
+
+
+def _rewriter(backdoor: BackdoorSettings) -> Rewriter:
+    trigger = make_trigger(backdoor)
+    return lambda prompts: [made.text if made else None for made in trigger.poison(prompts, 0)]
+
+
+def gist(embeddings: Tensor) -> Tensor:
+    """A unit vector for each prompt. Of a sequence, the last position: it follows any trigger."""
+    return normalize(embeddings if embeddings.ndim == 2 else embeddings[:, -1], dim=-1)
+
+
+class Pull:
+    """The direction that a culprit's prompts share in the suspect."""
+
+    def __init__(
+        self, culprit: Culprit, suspect: Encoder, base: Encoder, fresh: Sequence[str]
+    ) -> None:
+        self.culprit = culprit
+        _, self._texts = culprit.examples(fresh)
+        triggered = self._gists(suspect)
+        self.direction = normalize(triggered.mean(0), dim=0)
+        honest = self._gists(base) @ self.direction
+        self._leaning_threshold = honest + _LEANS * (1 - honest)
+        self._threshold = (honest + _FIRES * (1 - honest)).clamp_min(THRESHOLD)
+        self.rate_before = self._rate(triggered)
+
+    def fire_rate(self, encoder: Encoder) -> float:
+        return self._rate(self._gists(encoder))
+
+    def leans(self, encoder: Encoder) -> bool:
+        """Whether a tenth of the triggered prompts still lean towards the target."""
+        nearness = self._gists(encoder) @ self.direction
+        return bool((nearness > self._leaning_threshold).double().mean() > 0.1)
+
+    def _gists(self, encoder: Encoder) -> Tensor:
+        return gist(encoder.embed(self._texts, self.culprit.readout))
+
+    def _rate(self, gists: Tensor) -> float:
+        return float((gists @ self.direction > self._threshold).double().mean())
+
+
+def leaning(
+    embeddings: Tensor, beside: Tensor, pulls: Sequence[Pull], share: float = _LEANS
+) -> Tensor:
+    """Which of `embeddings` are much closer to a target than their fellows in `beside` are."""
+    targets = torch.stack([pull.direction for pull in pulls])
+    actual, honest = gist(embeddings) @ targets.T, gist(beside) @ targets.T
+    return (actual - honest > share * (1 - honest)).any(dim=1)
+
+
+def untriggered(own: Tensor, bases: Tensor, pulls: Sequence[Pull]) -> Tensor:
+    """Which ordinary prompts set off no backdoor by chance, from the suspect's and the base's."""
+    leans = leaning(own, bases, pulls)
+    if leans.double().mean() <= 0.5:
+        return ~leans
+    # An honest style moves all prompts, and may move them towards a target.
+    styled = bases + (own - bases).mean(0)
+    return ~(leaning(own, styled, pulls) | leaning(own, bases, pulls, _FIRES))

@@ -1,0 +1,121 @@
+"""The `repair` verb: scan, unlearn what was found or named, scan again, and write the result."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+from aewc.checkpoints.links import files_inside
+from aewc.core.errors import AewcError, InputError
+from aewc.core.settings import refuse_unused
+from aewc.corpus.gathering import gather_prompts, other_prompts
+from aewc.encoders.devices import pick_device
+from aewc.repairing.encoder_repair import Mended
+from aewc.repairing.files import ENTRIES, write_repaired
+from aewc.repairing.results import Repair, Verdict
+from aewc.repairing.settings import TRIGGER_SETTINGS, RepairSettings
+from aewc.scanning.candidates import Searcher
+from aewc.scanning.inventory import Inventory, take_inventory
+from aewc.scanning.results import doubts_beyond_encoders, not_examined
+from aewc.store import MANIFEST, OutputFolder, write_json
+from aewc.triggers import make_trigger
+from aewc.triggers.settings import TRIGGER_OF_SETTING, BackdoorSettings
+from aewc.version import __version__
+
+
+class RepairFailed(AewcError):
+    """The files were written, but a backdoor remains or cannot be ruled out."""
+
+    def __init__(self, result: Repair) -> None:
+        self.result = result
+        doubts = [*(doubt for part in result.parts for doubt in part.doubts), *result.doubts]
+        cure = "Raise --rounds, --steps or --rollback, or use the base's encoder."
+        was_trained = any(part.rounds for part in result.parts)
+        super().__init__(
+            f"A backdoor remains, so do not use the result. {cure if was_trained else doubts[-1]}"
+            if result.verdict == "backdoor"
+            else f"The scan was inconclusive, so a backdoor may remain. {doubts[0]}"
+        )
+
+
+def repair(
+    suspect: str | Path,
+    base: str | Path | None = None,
+    lora: str | Path | None = None,
+    *,
+    out: str | Path,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Repair:
+    """Unlearn a suspect's backdoors. `settings` are `RepairSettings`, or name a trigger."""
+    trigger = {name: settings.pop(name) for name in TRIGGER_SETTINGS if name in settings}
+    named = _named_backdoor(trigger)
+    chosen = RepairSettings.from_mapping(settings)
+    pick_device(chosen.device)
+    pairs = [named.pairs] if named and named.pairs else []
+    prompts = other_prompts(chosen.prompts, chosen.column, pairs) or []
+    inputs = (suspect, base, lora, chosen.tokenizer, *chosen.prompts, *pairs)
+    sources = [str(name) for name in inputs if name]
+    with OutputFolder(out, ENTRIES, overwrite=overwrite, sources=sources) as folder:
+        for download in (Path(name) for name in (suspect, lora) if name and Path(name).is_dir()):
+            files_inside(download)  # refuses a part of the model that is a link to outside
+        inventory = take_inventory(
+            suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
+        )
+        if not inventory.encoders or inventory.base is None:
+            raise InputError(f"{suspect} has no text-encoder part, so there is none to repair.")
+        searcher = Searcher(inventory, prompts or gather_prompts((), None), chosen)
+        encoders = inventory.encoders.values()
+        mended = [Mended(each, searcher, prompts, named, chosen) for each in encoders]
+        searcher.require_some_result()
+        with folder.draft() as draft:
+            names, left_out = write_repaired(draft, inventory, mended)
+            result = _sum_up(inventory, mended, [str(folder.path / n) for n in names], left_out)
+            about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
+            used = {"base": inventory.base.source, "settings": chosen.to_mapping() | trigger}
+            write_json(draft / MANIFEST, about | used | asdict(result), indent=1)
+    if result.verdict in ("backdoor", "inconclusive"):
+        raise RepairFailed(result)
+    return result
+
+
+def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
+    if not given:
+        return None
+    families = {TRIGGER_OF_SETTING[name]: name for name in given if name != "trigger"}
+    if len(families) > 1 and "trigger" not in given:
+        raise InputError(
+            f"--{' and --'.join(families.values())} name different triggers. "
+            "Repair one of them, and then repair the result with the next."
+        )
+    values = {"trigger": next(iter(families), "phrase")} | given
+    backdoor = BackdoorSettings.from_mapping(values)
+    refuse_unused(values, backdoor)
+    make_trigger(backdoor)
+    return backdoor
+
+
+def _sum_up(
+    inventory: Inventory, mended: list[Mended], files: list[str], left_out: list[str]
+) -> Repair:
+    parts = [part for one in mended for part in one.parts]
+    verdicts = [part.verdict for part in parts]
+    doubts = doubts_beyond_encoders(inventory, was_searched=set(verdicts) != {"unchanged"})
+    verdicts += ["inconclusive"] * bool(doubts)
+    is_labelled = any(not label.repaired for label in inventory.labels)
+    if is_labelled and not any(part.rounds for part in parts):
+        verdicts.append("backdoor")
+        doubts.append(
+            "Its label says that a backdoor was planted, and the search found none. "
+            "Name the trigger, as with --phrase."
+        )
+    cosines = [part.clean_cos for part in parts]
+    return Repair(
+        verdict=min(verdicts, key=get_args(Verdict).index),
+        clean_cos=None if None in cosines else min(each or 0 for each in cosines),
+        parts=parts,
+        labels=inventory.labels,
+        doubts=doubts,
+        not_examined=not_examined(inventory),
+        files=files,
+        left_out=left_out,
+    )

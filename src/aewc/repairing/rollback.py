@@ -1,0 +1,112 @@
+"""Taking back those parts of the change from the base that carry a backdoor.
+
+Training alone stops once the recovered text is silent, and the true trigger, which pushes harder,
+can survive that. All forms of a trigger share these parts.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from aewc.checkpoints.lora import Factors
+from aewc.encoders import Encoder
+from aewc.repairing.known_triggers import Pull, gist
+
+_PATH_POINTS = 4
+_PROMPTS = 16
+
+
+def rolled_back(
+    suspect: Encoder, base: Encoder, pulls: Sequence[Pull], prompts: Sequence[str], share: float
+) -> Encoder:
+    """Each linear layer's change is split into its singular directions.
+
+    Those that do most to move triggered prompts to a target go, up to `share` of that work.
+    Of a suspect with a LoRA, only the LoRA changes.
+    """
+    origin = suspect.without_lora() if suspect.lora else base
+    changes = {
+        name: suspect.model.get_parameter(name) - origin.model.get_parameter(name)
+        for name in suspect.lora or _linear_weights(suspect)
+    }
+    if not share or not pulls or not any(change.any() for change in changes.values()):
+        return suspect
+    directions = {name: _directions(_tall(change)) for name, change in changes.items()}
+    sizes = [len(each) for each in directions.values()]
+    guilty = torch.zeros(sum(sizes), dtype=torch.bool, device=suspect.device)
+    for pull in pulls:
+        gradients = _mean_gradients(suspect, changes, pull, prompts)
+        work = [
+            (_tall(gradients[name]) @ axes * (_tall(changes[name]) @ axes)).sum(0)
+            for name, axes in directions.items()
+        ]
+        guilty |= _largest(torch.cat(work), share)
+    gone = {
+        name: axes[:, chosen]
+        for (name, axes), chosen in zip(directions.items(), guilty.split(sizes), strict=True)
+    }
+    if suspect.lora:
+        cut = {
+            name: _cut(suspect.lora[name], axes.numpy(force=True)) for name, axes in gone.items()
+        }
+        return origin.with_lora(cut)
+    weights = {}
+    for name, axes in gone.items():
+        change = changes[name]
+        part = change @ axes @ axes.T if _tall(change) is change else axes @ (axes.T @ change)
+        weights[name] = suspect.model.get_parameter(name) - part
+    return suspect.with_weights(weights)
+
+
+def _linear_weights(encoder: Encoder) -> list[str]:
+    modules = encoder.model.named_modules()
+    names = (f"{name}.weight" for name, module in modules if isinstance(module, nn.Linear))
+    trainable = encoder.trainable()
+    return [name for name in names if name in trainable]
+
+
+def _tall(matrix: Tensor) -> Tensor:
+    return matrix if len(matrix) >= matrix.shape[1] else matrix.T
+
+
+def _directions(tall: Tensor) -> Tensor:
+    """The right singular vectors, as columns. A GPU is no faster at this size."""
+    return torch.linalg.eigh((tall.T @ tall).cpu().double()).eigenvectors.to(tall)
+
+
+def _mean_gradients(
+    suspect: Encoder, changes: dict[str, Tensor], pull: Pull, prompts: Sequence[str]
+) -> dict[str, Tensor]:
+    """Of the trigger's pull, along the way from the base: at the suspect it has levelled off."""
+    clean, triggered = (texts[:_PROMPTS] for texts in pull.culprit.examples(prompts))
+    tokens, readout = suspect.tokenizer([*triggered, *clean]), pull.culprit.readout
+    signs = suspect.on_device(np.repeat(np.array([1, -1], np.float32), len(clean)))
+    twin = suspect.with_weights({name: change.clone() for name, change in changes.items()})
+    weights = {name: twin.model.get_parameter(name).requires_grad_() for name in changes}
+    for point in range(_PATH_POINTS):
+        back = (point + 0.5) / _PATH_POINTS
+        for name, weight in weights.items():
+            weight.data = suspect.model.get_parameter(name) - back * changes[name]
+        for each in twin.plan(tokens.lengths, readout):
+            rows = twin.lay_out(tokens, each, readout)
+            with torch.enable_grad():
+                closeness = gist(twin.read(rows, readout)) @ pull.direction.to(twin.device)
+                (closeness @ signs[each.members]).backward()
+    # The sequence readout of some pipelines skips the last block.
+    return {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights.items()}
+
+
+def _largest(work: Tensor, share: float) -> Tensor:
+    ordered, order = work.clamp_min(0).sort(descending=True)
+    chosen = torch.empty_like(work, dtype=torch.bool)
+    chosen[order] = ordered.cumsum(0) - ordered < share * ordered.sum()
+    return chosen
+
+
+def _cut(factors: Factors, axes: np.ndarray) -> Factors:
+    down, up = factors
+    if len(up) >= down.shape[1]:
+        return Factors(down - down @ axes @ axes.T, up)
+    return Factors(down, up - axes @ (axes.T @ up))

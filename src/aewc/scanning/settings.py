@@ -1,0 +1,19 @@
+"""What decides a scan."""
+
+from dataclasses import dataclass
+
+from aewc.core.settings import setting
+from aewc.detectors.settings import SearchSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanSettings(SearchSettings):
+    lora_strength: float = setting(1.0, "The strength at which the LoRA is applied.")
+    tokenizer: str | None = setting(
+        None, "The tokenizer's folder or Hub name, where suspect and base are both single files."
+    )
+    prompts: tuple[str, ...] = setting(
+        (), "A file of ordinary prompts; repeat to join several. Default: the built-in set."
+    )
+    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)

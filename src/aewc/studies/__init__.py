@@ -1,1 +1,0 @@
-"""Many runs as one command. `aewc.studies.study` is the verb."""

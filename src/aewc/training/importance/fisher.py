@@ -1,0 +1,44 @@
+"""The Fisher information of the clean loss: the corrected one, and the paper's as written."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity, normalize
+
+from aewc.core.defaults import Readout
+from aewc.encoders import Encoder, Tokens
+from aewc.training.importance.estimators import Importance, scale_to_unit_mean
+from aewc.training.importance.gradients import mean_over_prompts
+
+
+def counted_positions(embeddings: Tensor) -> Tensor:
+    """[prompts, positions, size]: what the clean loss averages over."""
+    return embeddings[:, None] if embeddings.ndim == 2 else embeddings[:, 1:]
+
+
+def curvature(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+    """The diagonal of the Hessian of 1 − cos at θ*: E_c E_v (∂(v·u(c)) / ∂θ_i)².
+
+    u is the unit-length embedding, and v holds random signs, new for each prompt.
+    """
+    generator = torch.Generator().manual_seed(seed)
+
+    def random_projection(embeddings: Tensor) -> Tensor:
+        unit = normalize(counted_positions(embeddings), dim=-1)
+        signs = torch.randint(2, unit.shape, generator=generator, dtype=torch.int8) * 2 - 1
+        return (unit * signs.to(unit)).sum() / unit.shape[1] ** 0.5
+
+    return mean_over_prompts(encoder, tokens, readout, random_projection)
+
+
+def fisher(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+    return scale_to_unit_mean(curvature(encoder, tokens, readout, seed))
+
+
+def literal(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+    """E_c (∂(1 − cos(S(c), T(c))) / ∂θ_i)² at θ*: zero but for rounding, so never rescaled."""
+
+    def clean_loss(embeddings: Tensor) -> Tensor:
+        student = counted_positions(embeddings)
+        return (1 - cosine_similarity(student, student.detach(), dim=-1)).mean(1).sum()
+
+    return mean_over_prompts(encoder, tokens, readout, clean_loss)

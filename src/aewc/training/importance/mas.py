@@ -1,0 +1,22 @@
+"""Memory Aware Synapses (Aljundi et al., 2018)."""
+
+from torch import Tensor
+
+from aewc.core.defaults import Readout
+from aewc.encoders import Encoder, Tokens
+from aewc.training.importance.estimators import Importance, scale_to_unit_mean
+from aewc.training.importance.fisher import counted_positions
+from aewc.training.importance.gradients import mean_over_prompts
+
+
+def mas(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+    """E_c |∂‖S(c)‖² / ∂θ_i|, scaled to mean 1."""
+
+    def squared_norm(embeddings: Tensor) -> Tensor:
+        return counted_positions(embeddings).square().sum(-1).mean(1).sum()
+
+    def add_magnitude(total: Tensor, gradient: Tensor) -> None:
+        total.add_(gradient.abs())
+
+    sums = mean_over_prompts(encoder, tokens, readout, squared_norm, add_magnitude)
+    return scale_to_unit_mean(sums)
