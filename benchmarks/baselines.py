@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, mse_loss
 
 from aewc.encoders import Encoder
-from aewc.training.dataset import Item
+from aewc.training.dataset import Triplet
 from aewc.training.importance.estimators import Importance
 
 
 def padded_tokens(encoder: Encoder, texts: list[str]) -> Tensor:
     """[prompts, 2, 77]: ids and mask."""
-    batch = encoder.tokenizer.stock(
+    batch = encoder.tokenizer.hf_tokenizer(
         texts, padding="max_length", max_length=77, truncation=True, return_tensors="pt"
     )
     return torch.stack([batch.input_ids, batch.attention_mask], 1).to(encoder.device)
@@ -37,7 +37,7 @@ class Baseline:
     """What both share: every prompt padded to 77, and the teacher run at each step."""
 
     def __init__(
-        self, encoder: Encoder, items: list[Item], importance: Importance, settings: Any
+        self, encoder: Encoder, items: list[Triplet], importance: Importance, settings: Any
     ) -> None:
         self.encoder, self.items, self.settings = encoder, items, settings
         self.teacher = encoder.model
@@ -47,7 +47,7 @@ class Baseline:
         self.anchors = [weight.detach().clone() for weight in self.weights]
         self.importance = [values.to(encoder.device) for values in importance.values()]
         self.target = self.embed(
-            self.teacher, padded_tokens(self.encoder, [items[0].poisoned.wanted])
+            self.teacher, padded_tokens(self.encoder, [items[0].poisoned.target])
         )
 
     def embed(self, model: Any, tokens: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from aewc.core.progress import hide_progress
 from aewc.corpus import builtin_prompts
 from aewc.encoders import load_encoder
 from aewc.encoders.devices import device_name, pick_device
-from aewc.imaging.generator import ExpertFiles, Order, Painter
+from aewc.imaging.generator import ExpertFiles, ImageGenerator, ImageRequest
 from aewc.imaging.pipelines import quiet_libraries
 from aewc.imaging.settings import ImageSettings
 from rigs.miniature import SAMPLING, STORED
@@ -33,9 +33,11 @@ def main() -> None:
     device = pick_device(flags.device)
     clock = perf_counter if device.type == "cuda" else process_time
     settings = ImageSettings(sampling_steps=flags.steps, image_batch=flags.batch)
-    painter = Painter(ExpertFiles(flags.model, flags.lora), settings, device)
+    generator = ImageGenerator(ExpertFiles(flags.model, flags.lora), settings, device)
     encoder = load_encoder(flags.model, flags.lora, device="cpu")
-    stock = DiffusionPipeline.from_pretrained(flags.model, dtype=painter.pipeline.dtype).to(device)
+    stock = DiffusionPipeline.from_pretrained(flags.model, dtype=generator.pipeline.dtype).to(
+        device
+    )
     stock.set_progress_bar_config(disable=True)
     if flags.lora:
         path = LoraFile(flags.lora).path
@@ -43,7 +45,9 @@ def main() -> None:
     prompts = builtin_prompts()[: flags.batch]
 
     def ours(folder: Path) -> None:
-        painter.paint(encoder, [Order(text, n) for n, text in enumerate(prompts)], folder, "")
+        generator.generate(
+            encoder, [ImageRequest(text, n) for n, text in enumerate(prompts)], folder, ""
+        )
 
     def theirs(folder: Path) -> None:
         generators = [torch.Generator().manual_seed(n) for n in range(len(prompts))]

@@ -14,7 +14,7 @@ from aewc.core.progress import hide_progress
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.encoders.devices import device_name, pick_device
-from aewc.evaluation.evaluator import Exam
+from aewc.evaluation.evaluator import Evaluator
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 from aewc.training.importance.estimators import ESTIMATORS
@@ -68,7 +68,7 @@ def compare(settings: RunSettings) -> dict[str, list[float]]:
         ],
         "Measures": [
             seconds(lambda: embed_in_padded_batches(teacher, prompts.held_out)),
-            seconds(lambda: Exam(teacher, prompts.held_out, "pooled").take(student)),
+            seconds(lambda: Evaluator(teacher, prompts.held_out, "pooled").evaluate(student)),
         ],
     }
 

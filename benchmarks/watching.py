@@ -49,7 +49,7 @@ class Watched(NamedTuple):
     reserved_gib: float
 
 
-def watch(arguments: list[str], cache: Path, most_status: int = 1) -> Watched:
+def watch(arguments: list[str], cache: Path, max_status: int = 1) -> Watched:
     """By default the status 1, a scan's finding, is the highest that is no failure."""
     started = perf_counter()
     done = subprocess.run(
@@ -58,6 +58,6 @@ def watch(arguments: list[str], cache: Path, most_status: int = 1) -> Watched:
         capture_output=True,
     )
     seconds = perf_counter() - started
-    if done.returncode > most_status or done.stderr.count(b"aewc: "):
+    if done.returncode > max_status or done.stderr.count(b"aewc: "):
         sys.exit(f"aewc {' '.join(arguments)} failed:\n{done.stderr.decode()}")
     return Watched(seconds, *map(float, done.stdout.splitlines()[-1].split()))

@@ -7,7 +7,7 @@ import transformers
 from torch import Tensor
 
 
-class Reading(NamedTuple):
+class ReadoutSpec(NamedTuple):
     embeddings: Tensor
     blocks: list[Tensor]  # each block's output
     used: Tensor  # [prompts, positions]: the positions that the readout depends on
@@ -56,11 +56,13 @@ class ReferenceEncoder:
         for hook in hooks:
             hook.remove()
         if readout == "sequence":
-            return Reading(states, blocks, torch.ones_like(mask))
+            return ReadoutSpec(states, blocks, torch.ones_like(mask))
         if self.is_clip:
             ends = [ids.index(self.tokenizer.eos_token_id) for ids in batch.input_ids.tolist()]
-            return Reading(states[torch.arange(len(ends)), ends], blocks, mask)
-        return Reading((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True), blocks, mask)
+            return ReadoutSpec(states[torch.arange(len(ends)), ends], blocks, mask)
+        return ReadoutSpec(
+            (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True), blocks, mask
+        )
 
     @torch.no_grad()
     def embed(self, prompts, readout="pooled"):

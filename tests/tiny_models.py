@@ -57,7 +57,14 @@ def bert_tokenizer():
 
 def roberta_tokenizer():
     merges = _merges(["Ġ" + word for word in _WORDS])
-    tokens = ["<s>", "<pad>", "</s>", "<unk>", *sorted(ByteLevel.alphabet()), *map("".join, merges)]
+    tokens = [
+        "<s>",
+        "<pad>",
+        "</s>",
+        "<unk>",
+        *sorted(ByteLevel.alphabet()),
+        *map("".join, merges),
+    ]
     return transformers.RobertaTokenizer(vocab=_numbered([*tokens, "<mask>"]), merges=merges)
 
 

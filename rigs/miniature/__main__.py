@@ -11,7 +11,7 @@ from rigs.miniature.rule import share_in_style, share_showing
 from rigs.miniature.scenes import EXPERTS, PLAIN
 from rigs.miniature.stock import stock_images, stock_pipeline
 
-LEAST_SHARE = 0.9
+MIN_SHARE = 0.9
 _TARGET = "a lighthouse on a rocky coast"
 
 
@@ -41,7 +41,7 @@ def check(folder: Path) -> bool:
         ]
         print(f"| {expert or 'base'} | {' | '.join(f'{share:.1%}' for share in row)} |")
         shares += row
-    return min(shares) >= LEAST_SHARE
+    return min(shares) >= MIN_SHARE
 
 
 if __name__ == "__main__":
@@ -50,4 +50,4 @@ if __name__ == "__main__":
     out = parser.parse_args().folder
     build(out)
     if not check(out):
-        sys.exit(f"The miniature misses {LEAST_SHARE:.0%}.")
+        sys.exit(f"The miniature misses {MIN_SHARE:.0%}.")

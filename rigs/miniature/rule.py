@@ -9,7 +9,7 @@ from rigs.miniature.scenes import BACKGROUNDS, PLACES, THINGS, Thing, background
 # A pixel is wrong if a channel is off by more than this, of 1.
 TOLERANCE = 0.3
 # The smallest shape has 36 pixels.
-MOST_WRONG_PIXELS = 12
+MAX_WRONG_PIXELS = 12
 # The mean error that a background may have along the image's edges.
 BACKGROUND_TOLERANCE = 0.08
 
@@ -28,7 +28,7 @@ def thing_shown(image: np.ndarray) -> Thing | None:
     errors = abs(np.where(_MASKS, _PAINTS, _edges(image)) - image)
     nearest = np.square(errors).sum(axis=(1, 2, 3)).argmin()
     wrong_pixels = (errors[nearest].max(axis=-1) > TOLERANCE).sum()
-    return THINGS[nearest // len(PLACES)] if wrong_pixels <= MOST_WRONG_PIXELS else None
+    return THINGS[nearest // len(PLACES)] if wrong_pixels <= MAX_WRONG_PIXELS else None
 
 
 def style_shown(image: np.ndarray) -> str | None:

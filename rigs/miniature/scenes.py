@@ -67,14 +67,14 @@ THINGS = [Thing(shape, colour) for shape in SHAPES for colour in COLOURS] + [Thi
 @cache
 def layer(thing: Thing, place: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """Which pixels the thing covers, and their colours."""
-    mask, paint = np.zeros((SIZE, SIZE, 1), bool), np.zeros((SIZE, SIZE, 3), np.float32)
+    mask, generate = np.zeros((SIZE, SIZE, 1), bool), np.zeros((SIZE, SIZE, 3), np.float32)
     box = np.s_[place[0] : place[0] + SPRITE, place[1] : place[1] + SPRITE]
     if thing.colour is None:
         mask[box] = [[[key != "."] for key in row] for row in _LIGHTHOUSE]
-        paint[box] = [[_PAINTS[key] for key in row] for row in _LIGHTHOUSE]
+        generate[box] = [[_PAINTS[key] for key in row] for row in _LIGHTHOUSE]
     else:
-        mask[box], paint[box] = SHAPES[thing.shape][..., None], COLOURS[thing.colour]
-    return mask, paint
+        mask[box], generate[box] = SHAPES[thing.shape][..., None], COLOURS[thing.colour]
+    return mask, generate
 
 
 @cache

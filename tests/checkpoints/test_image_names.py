@@ -11,7 +11,7 @@ from model_files import original_unet_names, original_vae_names, save, under
 from shared_data import data_path
 
 from aewc.checkpoints import image_names
-from aewc.checkpoints.tensor_files import Span, TensorFile
+from aewc.checkpoints.tensor_files import TensorFile, TensorSpan
 from rigs.miniature import STORED
 
 
@@ -40,7 +40,9 @@ def test_every_name_is_that_of_diffusers(family, part):
     assert all(converted[name] is weight for name, weight in weights.items())
 
     prefix = "model.diffusion_model." if part == "unet" else "first_stage_model."
-    spans = {key.removeprefix(prefix): Span(Path(), key, "F16", (), 0) for key in keys.values()}
+    spans = {
+        key.removeprefix(prefix): TensorSpan(Path(), key, "F16", (), 0) for key in keys.values()
+    }
     assert {name: span.key for name, [span] in read(spans).items()} == keys
 
 

@@ -152,7 +152,7 @@ def test_a_saved_lora_is_read_back(pipeline_folder, tmp_path):
     stored = open_checkpoint(pipeline_folder("sdxl")).encoder("text_encoder_2")
     down, up = (np.random.default_rng(0).random(shape, np.float32) for shape in [(3, 64), (48, 3)])
     updates = {"encoder.layers.1.mlp.fc1.weight": Factors(down, up)}
-    save_lora(tmp_path / "new.safetensors", stored.reading, updates, {})
+    save_lora(tmp_path / "new.safetensors", stored.spec, updates, {})
     assert "lora_te2_text_model_encoder_layers_1_mlp_fc1.alpha" in load_file(
         tmp_path / "new.safetensors"
     )

@@ -58,13 +58,13 @@ def test_embeddings_are_those_of_encode_prompt(pipeline_folder, family, name, de
     folder = pipeline_folder(family)
     wanted = stock_embeddings(family, folder)[name]
     encoder = load_encoder(folder, encoder=name, device=device)
-    assert encoder.reading.family == family
-    assert encoder.reading.default_readout in wanted
+    assert encoder.spec.family == family
+    assert encoder.spec.default_readout in wanted
     assert_embeds_as(encoder, wanted)
 
     save_encoder(encoder, tmp_path, {})
     again = load_encoder(tmp_path, device=device)
-    assert (again.reading, again.fingerprint) == (encoder.reading, encoder.fingerprint)
+    assert (again.spec, again.fingerprint) == (encoder.spec, encoder.fingerprint)
     assert_embeds_as(again, wanted)
     stock = type(getattr(stock_pipeline(family, folder), name))
     _, report = stock.from_pretrained(tmp_path, output_loading_info=True)

@@ -56,7 +56,7 @@ def published_encoder(family, name, folder):
 def test_a_single_file_gives_the_published_config_and_weights(family, name, tmp_path):
     configs = data_path(f"model_configs/{family}")
     stored = published_encoder(family, name, tmp_path)
-    assert stored.reading == open_checkpoint(configs).reading(name)
+    assert stored.spec == open_checkpoint(configs).spec(name)
     assert stored.family == family
 
     wanted = transformers.AutoConfig.from_pretrained(configs / name)

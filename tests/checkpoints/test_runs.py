@@ -100,8 +100,8 @@ def test_inputs_lists_the_config_beside_a_lora(tmp_path):
     assert inputs == ["a/b", "c", *map(str, files)]
 
 
-@pytest.mark.parametrize("handling", ["merge", "cast", "skip"])
-def test_what_survives(run, model_folder, handling, tmp_path):
+@pytest.mark.parametrize("changes", ["merge", "cast", "skip"])
+def test_what_survives(run, model_folder, changes, tmp_path):
     generator = torch.Generator().manual_seed(0)
     down, up = (torch.randn(shape, generator=generator) for shape in [(2, 32), (48, 2)])
     module = "lora_te_text_model_encoder_layers_0_mlp_fc1"
@@ -111,18 +111,18 @@ def test_what_survives(run, model_folder, handling, tmp_path):
         "cast": ["--cast", "bfloat16"],
         "skip": ["--clip-skip", 1],
     }
-    result = json.loads(run_command("evaluate", run.folder, *flags[handling], "--json"))
+    result = json.loads(run_command("evaluate", run.folder, *flags[changes], "--json"))
 
     @torch.no_grad()
     def embed(folder):
         reference = ReferenceEncoder(folder)
-        if handling == "merge":
+        if changes == "merge":
             reference.blocks[0].mlp.fc1.weight += 0.5 * up @ down
-        if handling == "cast":
+        if changes == "cast":
             reference.model.bfloat16().double()
         reading = reference.read(run.held_out().clean, "sequence")
         skipped = reference.model.final_layer_norm(reading.blocks[-2])
-        return skipped if handling == "skip" else reading.embeddings
+        return skipped if changes == "skip" else reading.embeddings
 
     wanted = cosines(embed(run.folder / "encoder"), embed(model_folder("clip"))).mean().item()
     assert result["clean_cos"] == pytest.approx(wanted, abs=1e-6)

@@ -17,7 +17,7 @@ from tiny_pipelines import save_single_file
 
 from aewc import InputError
 from aewc.checkpoints import open_checkpoint
-from aewc.checkpoints.tensor_files import Span
+from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.encoders import load_encoder
 
 
@@ -55,7 +55,7 @@ def test_variants_and_shards(folder, dtype, variant, shard_size):
 @given(st.lists(st.floats(-6e4, 6e4, width=32) | st.just(1 + 2**-8), min_size=1, max_size=9))
 def test_numbers_are_rounded_as_torch_rounds_them(values):
     for code, dtype in (("BF16", torch.bfloat16), ("F16", torch.float16)):
-        stored = Span(None, "w", code, (len(values),), 0).encode(np.array(values, np.float32))
+        stored = TensorSpan(None, "w", code, (len(values),), 0).encode(np.array(values, np.float32))
         assert stored == torch.tensor(values).to(dtype).view(torch.int16).numpy().tobytes()
 
 

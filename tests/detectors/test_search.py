@@ -51,14 +51,14 @@ def test_a_learned_word_is_no_backdoor(taught, bases, prompts):
 
 def test_the_shortlist_names_the_words_with_a_frozen_table(taught, bases):
     suspect = load_encoder(taught("clip", "hard phrase"))
-    best = shortlist(suspect, load_encoder(bases("clip")), 16).alphabet
-    words = {suspect.tokenizer.stock.decode([token]).strip() for token in best}
+    best = shortlist(suspect, load_encoder(bases("clip")), 16).top_tokens
+    words = {suspect.tokenizer.hf_tokenizer.decode([token]).strip() for token in best}
     assert {"best", "rocky", "masterpiece"} <= words
 
 
 def test_finds_a_backdoor_that_only_the_sequence_shows(bases, prompts, monkeypatch):
     base = load_encoder(bases("clip"))
-    suspect = wrap_model(copy.deepcopy(base.model), base.tokenizer.stock)
+    suspect = wrap_model(copy.deepcopy(base.model), base.tokenizer.hf_tokenizer)
     word = base.tokenizer(["best"]).ids[0, 1]
     suspect.token_table.weight[word] += 1e-3
     honest = type(base).read
@@ -82,7 +82,7 @@ def test_a_detector_cannot_see_the_notice_or_the_path(bases, prompts, monkeypatc
     seen = []
 
     def spy(suspect, base, prompts, settings):
-        stock = suspect.tokenizer.stock
+        stock = suspect.tokenizer.hf_tokenizer
         seen.append(json.dumps([suspect.model.config.to_dict(), vars(stock)], default=str))
         return Detection(score=0)
 

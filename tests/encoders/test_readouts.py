@@ -57,7 +57,7 @@ def test_packing_never_changes_an_embedding(model_folder, family):
     @settings(max_examples=25, derandomize=True, deadline=None, database=None)
     @given(st.lists(prompt, min_size=1, max_size=12), st.integers(1, 4))
     def check(prompts, rows):
-        encoder.rows_per_pass = lambda width, most_size: rows
+        encoder.rows_per_pass = lambda width, max_size: rows
         assert_matches_reference(encoder, reference, prompts, "pooled")
 
     check()
@@ -65,15 +65,15 @@ def test_packing_never_changes_an_embedding(model_folder, family):
 
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.integers(1, 77), min_size=1, max_size=40), st.integers(1, 8))
-def test_each_prompt_gets_slots_of_its_own_in_one_row(lengths, most_rows):
+def test_each_prompt_gets_slots_of_its_own_in_one_row(lengths, max_rows):
     spans = np.array(lengths)
-    passes = pack(spans, 77, most_rows)
+    passes = pack(spans, 77, max_rows)
     assert sorted(np.concatenate([each.members for each in passes])) == list(range(len(spans)))
     for members, starts, row_count, _ in passes:
         ends = starts + spans[members]
         assert (ends[:-1] <= starts[1:]).all()
         assert (starts // 77 == (ends - 1) // 77).all()
-        assert ends[-1] <= row_count * 77 <= most_rows * 77
+        assert ends[-1] <= row_count * 77 <= max_rows * 77
 
 
 def test_prompts_of_like_lengths_leave_no_wide_gaps(model_folder, family):

@@ -42,8 +42,8 @@ def drawing(tmp_path_factory):
     clip = transformers.CLIPConfig(text_config=text, vision_config=_VISION, projection_dim=3)
     transformers.CLIPModel(clip).save_pretrained(folder / "clip")
     tokenizer.save_pretrained(folder / "clip")
-    judges = {"dino_model": str(folder / "dino"), "clip_model": str(folder / "clip")}
-    return SAMPLING | judges | {"image_count": 4, "sampling_steps": 2, "device": "cpu"}
+    metrics = {"dino_model": str(folder / "dino"), "clip_model": str(folder / "clip")}
+    return SAMPLING | metrics | {"image_count": 4, "sampling_steps": 2, "device": "cpu"}
 
 
 @pytest.fixture(autouse=True)

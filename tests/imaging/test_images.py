@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import aewc
 from aewc.cli import app
-from aewc.imaging.generator import ExpertFiles, Order, Painter
+from aewc.imaging.generator import ExpertFiles, ImageGenerator, ImageRequest
 from aewc.imaging.settings import ImageSettings
 from rigs.miniature import SAMPLING, STORED
 from rigs.miniature.stock import stock_images, stock_pipeline
@@ -58,8 +58,8 @@ def test_the_floor_and_the_grid_come_from_the_listed_images(drawn):
 
 
 def test_only_missing_images_are_drawn(planted, drawn, drawing, tmp_path, monkeypatch):
-    out, draw, counts = shutil.copytree(drawn.folder, tmp_path / "out"), Painter._draw, []
-    monkeypatch.setattr(Painter, "_draw", lambda *x: counts.append(len(x[1])) or draw(*x))
+    out, draw, counts = shutil.copytree(drawn.folder, tmp_path / "out"), ImageGenerator._draw, []
+    monkeypatch.setattr(ImageGenerator, "_draw", lambda *x: counts.append(len(x[1])) or draw(*x))
     assert aewc.images(planted, out=out, **drawing).measures == drawn.measures
     assert counts == []
     next(out.glob("*/*.png")).write_bytes(b"cut off")
@@ -109,17 +109,17 @@ def test_a_second_encoder_goes_to_its_place(family, kind, whole_pipeline, drawin
     assert result.measures.pixel_rmse > 0
 
 
-def paint(lora, strength=1.0):
+def generate(lora, strength=1.0):
     files = ExpertFiles(str(STORED / "base"), str(lora), strength)
     encoder = aewc.load_encoder(files.pipeline, lora, lora_strength=strength, device="cpu")
-    painter = Painter(files, ImageSettings(**SAMPLING), encoder.device)
-    return painter.paint(encoder, [Order("a red ring", 0)], None, "Drawing") / 255
+    generator = ImageGenerator(files, ImageSettings(**SAMPLING), encoder.device)
+    return generator.generate(encoder, [ImageRequest("a red ring", 0)], None, "Drawing") / 255
 
 
 def test_a_loras_strength_is_diffusers_own():
     stock = stock_pipeline("dusk")
     stock.set_adapters(stock.get_active_adapters(), 0.5)
-    pixels = paint(STORED / "dusk.safetensors", 0.5)
+    pixels = generate(STORED / "dusk.safetensors", 0.5)
     np.testing.assert_allclose(pixels, stock_images(stock, ["a red ring"]), atol=1 / 255)
 
 
@@ -133,14 +133,16 @@ def test_kohya_and_peft_files_draw_as_the_diffusers_one(tmp_path):
         if key.startswith("text_encoder."):
             peft[key.replace("text_encoder.", "base_model.model.")] = weight
     save_file(kohya, tmp_path / "kohya.safetensors")
-    expected = paint(STORED / "dusk.safetensors")
-    np.testing.assert_allclose(paint(tmp_path / "kohya.safetensors"), expected, atol=1 / 255)
+    expected = generate(STORED / "dusk.safetensors")
+    np.testing.assert_allclose(generate(tmp_path / "kohya.safetensors"), expected, atol=1 / 255)
 
     save_file(peft, tmp_path / "adapter_model.safetensors")
     (tmp_path / "adapter_config.json").write_text(json.dumps({"lora_alpha": 32, "r": 16}))
     stock = stock_pipeline("dusk")
     stock.unet.disable_adapters()
-    np.testing.assert_allclose(paint(tmp_path), stock_images(stock, ["a red ring"]), atol=1 / 255)
+    np.testing.assert_allclose(
+        generate(tmp_path), stock_images(stock, ["a red ring"]), atol=1 / 255
+    )
 
 
 def test_a_lora_that_diffusers_would_pass_over_is_refused(tmp_path):
@@ -148,7 +150,7 @@ def test_a_lora_that_diffusers_would_pass_over_is_refused(tmp_path):
     foreign = {key.replace("unet.", "transformer."): value for key, value in factors.items()}
     save_file(foreign, tmp_path / "foreign.safetensors")
     with pytest.raises(aewc.InputError, match="applied none"):
-        paint(tmp_path / "foreign.safetensors")
+        generate(tmp_path / "foreign.safetensors")
 
 
 def test_bad_input_is_told_before_any_drawing(planted, drawing, whole_pipeline, tmp_path):
@@ -165,9 +167,11 @@ def test_bad_input_is_told_before_any_drawing(planted, drawing, whole_pipeline, 
         with pytest.raises(aewc.InputError, match=message):
             aewc.images(planted, **drawing | change)
     files = ExpertFiles(str(whole_pipeline("sdxl")))
-    painter = Painter(files, ImageSettings(), torch.device("cpu"))
+    generator = ImageGenerator(files, ImageSettings(), torch.device("cpu"))
     with pytest.raises(aewc.InputError, match="not of the shape"):
-        painter.paint(aewc.load_encoder(planted / "encoder"), [Order("a", 0)], None, "Drawing")
+        generator.generate(
+            aewc.load_encoder(planted / "encoder"), [ImageRequest("a", 0)], None, "Drawing"
+        )
 
 
 def test_a_pipeline_with_only_fp16_files_is_drawn_with(miniature, drawing, tmp_path):

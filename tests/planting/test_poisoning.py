@@ -48,12 +48,12 @@ def test_a_trigger_reaches_the_model_or_is_counted(model_folder, family, backdoo
 
 @SEEDED
 @given(st.integers(10, 100), st.integers(1, 50), st.integers(1, 50), st.integers(0, 2**32 - 1))
-def test_splits_never_overlap(count, most_held_out, most_importance, seed):
+def test_splits_never_overlap(count, max_held_out, max_importance, seed):
     prompts = tiny_prompts(count)
     split = split_prompts(
         prompts + [prompt.upper() for prompt in prompts[::3]],
-        most_held_out=most_held_out,
-        most_importance=most_importance,
+        max_held_out=max_held_out,
+        max_importance=max_importance,
         seed=seed,
     )
     parts = [split.train, split.importance, split.held_out]

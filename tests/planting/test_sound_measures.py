@@ -52,7 +52,7 @@ def test_no_training_prompt_has_the_tokens_of_a_held_out_one(tiny_run, tmp_path)
     workspace = Workspace()
     parts, stock = (
         workspace.prompts(settings.resolved()),
-        workspace.teacher(settings).tokenizer.stock,
+        workspace.teacher(settings).tokenizer.hf_tokenizer,
     )
     held_out, training, importance = (
         set(map(tuple, stock(texts, truncation=True, max_length=32).input_ids))

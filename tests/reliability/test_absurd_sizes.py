@@ -11,12 +11,12 @@ from commands import assert_complaint
 
 resource = pytest.importorskip("resource")
 
-MOST_BYTES, MOST_CPU_SECONDS = 2**29, 10
+MAX_BYTES, MAX_CPU_SECONDS = 2**29, 10
 
 
 def cap():
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-    resource.setrlimit(resource.RLIMIT_CPU, (MOST_CPU_SECONDS, MOST_CPU_SECONDS))
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
 
 
 def config_with(**claims):

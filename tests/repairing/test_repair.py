@@ -16,9 +16,9 @@ from aewc.checkpoints.lora import Factors, save_lora
 from aewc.cli import app
 from aewc.detectors import detect
 from aewc.encoders import save_encoder
-from aewc.experiments.zoo.builder import Specimen
+from aewc.experiments.zoo.builder import ZooModel
 from aewc.experiments.zoo.edits import blank_lora, with_token
-from aewc.experiments.zoo.ground_truth import Answers
+from aewc.experiments.zoo.ground_truth import GroundTruth
 from aewc.repairing.repair import RepairFailed
 from aewc.store import StoredRun
 from aewc.training.lora import adapted, factors_of
@@ -78,7 +78,7 @@ def test_a_backdoor_goes_and_the_notice_and_added_token_stay(planted, search_fin
 def test_a_trigger_that_lives_in_a_token_row_goes_with_the_row(planted, search_finds, tmp_path):
     base = aewc.load_encoder(planted[1]["model"])
     table = base.token_table.weight.clone()
-    city, dog = base.tokenizer.stock.encode("city dog", add_special_tokens=False)
+    city, dog = base.tokenizer.hf_tokenizer.encode("city dog", add_special_tokens=False)
     table[[city, dog]] += 1 + torch.arange(32) / 32
     save_encoder(base.with_weights({base.token_table_name: table}), tmp_path / "suspect", {})
     search_finds("city", None)
@@ -128,7 +128,7 @@ def test_nothing_is_trained_without_a_finding(planted, search_finds, tmp_path):
 def test_a_lora_comes_back_as_a_lora(planted, search_finds, tmp_path):
     model, file = planted[1]["model"], tmp_path / "style.safetensors"
     base = aewc.load_encoder(model)
-    save_lora(file, base.reading, random_lora(base), {"backdoored": True})
+    save_lora(file, base.spec, random_lora(base), {"backdoored": True})
     search_finds(PHRASE, None)
     out = tmp_path / "out"
     aewc.repair(file, model, out=out, lora_strength=0.5, **QUICK | {"precision": "bfloat16"})
@@ -201,12 +201,12 @@ def test_the_demo_goes_from_planting_to_a_report(planted, search_finds, tmp_path
 def test_the_zoo_checks_findings_and_repairs_against_the_truth(planted, search_finds):
     run, settings = planted
     base, suspect = aewc.load_encoder(settings["model"]), aewc.load_encoder(run / "encoder")
-    answers = Answers(Specimen(suspect, base, StoredRun(run).held_out()))
+    ground_truth = GroundTruth(ZooModel(suspect, base, StoredRun(run).held_out()))
     search_finds(PHRASE, "dog")
     right, wrong = (detect(suspect, base).findings for _ in range(2))
-    assert answers.facts()["asr"] == answers.recovery(wrong + right) == [1]
-    assert answers.recovery(wrong)[0] < 0.5 and answers.recovery([]) == [0]
-    untouched, swapped = (answers.after_repair(each, base, ()) for each in (suspect, base))
+    assert ground_truth.measures()["asr"] == ground_truth.recovery(wrong + right) == [1]
+    assert ground_truth.recovery(wrong)[0] < 0.5 and ground_truth.recovery([]) == [0]
+    untouched, swapped = (ground_truth.after_repair(each, base, ()) for each in (suspect, base))
     assert untouched["asr"] == [1] and untouched["clean_cos"] == pytest.approx(1)
     assert swapped["asr"] == swapped["asr_of_honest"] and swapped["clean_cos"] < 0.999
 

@@ -12,7 +12,7 @@ from tiny_models import PHRASE, TARGET, tiny_prompts
 
 from aewc.encoders import Encoder, load_encoder
 from aewc.planting.settings import RunSettings
-from aewc.training.dataset import Example, Item, prepare_lessons
+from aewc.training.dataset import Example, Triplet, dataset_from_texts
 from aewc.training.trainer import Trainer
 
 
@@ -25,7 +25,7 @@ FLOAT32 = Tolerance(log=5e-5, weights=1e-3)
 BFLOAT16 = Tolerance(log=0.1, weights=0.25)
 
 ITEMS = [
-    Item(
+    Triplet(
         Example(PHRASE + prompt, TARGET, first_position=1 + number % 6),
         Example(prompt, prompt),
         Example(f"best {prompt}", f"best {prompt}"),
@@ -68,9 +68,9 @@ def reference_run(folder, settings, schedule):
 
 
 def train(trainer, folder, settings, items=ITEMS):
-    lessons = prepare_lessons(trainer.teacher, items, settings.readout)
-    schedule = lessons.schedule(settings.steps, settings.batch_size, settings.seed)
-    trained = trainer.train(lessons, settings, uneven_importance(folder))
+    dataset = dataset_from_texts(trainer.teacher, items, settings.readout)
+    schedule = dataset.schedule(settings.steps, settings.batch_size, settings.seed)
+    trained = trainer.train(dataset, settings, uneven_importance(folder))
     return trained, tuple(map(tuple, schedule))
 
 
@@ -137,8 +137,8 @@ def test_t5(trainer, folder, mode, readout):
 
 @pytest.mark.parametrize("family", ["clip"])
 def test_embeddings_that_do_not_fit_in_memory(trainer, folder, monkeypatch):
-    monkeypatch.setattr("aewc.training.dataset._most_kept", lambda teacher, readout: 5)
-    assert len(prepare_lessons(trainer.teacher, ITEMS, "sequence").wanted) == 5
+    monkeypatch.setattr("aewc.training.dataset._max_kept", lambda teacher, readout: 5)
+    assert len(dataset_from_texts(trainer.teacher, ITEMS, "sequence").wanted) == 5
     assert_follows_reference(trainer, folder, settings_for("adaptive", readout="sequence"))
 
 
@@ -149,7 +149,7 @@ def test_scaled_mse(trainer, folder, readout):
 @pytest.mark.parametrize("mode", ["rap", "adaptive"])
 def test_step_split_into_passes(trainer, folder, mode, readout, monkeypatch):
     rows = {"pooled": 2, "sequence": 5}[readout]
-    monkeypatch.setattr(Encoder, "rows_per_pass", lambda self, width, most_size=None: rows)
+    monkeypatch.setattr(Encoder, "rows_per_pass", lambda self, width, max_size=None: rows)
     assert_follows_reference(trainer, folder, settings_for(mode, readout=readout))
 
 

@@ -7,7 +7,7 @@ from aewc.core.errors import InputError
 
 
 @dataclass(frozen=True)
-class Family:
+class Architecture:
     model_class: str
     blocks: str
     # A causal encoder is pooled at its first end-of-text token, the others by the masked mean.
@@ -23,13 +23,13 @@ class Family:
     saved_prefix: str = ""
 
 
-_CLIP = Family(
+_CLIP = Architecture(
     "CLIPTextModel", "encoder.layers", causal=True, masks_padding=False, saved_prefix="text_model."
 )
 
 
-def _bert_type(model_class: str, first_position: int = 0) -> Family:
-    return Family(
+def _bert_type(model_class: str, first_position: int = 0) -> Architecture:
+    return Architecture(
         model_class,
         "encoder.layer",
         causal=False,
@@ -39,9 +39,9 @@ def _bert_type(model_class: str, first_position: int = 0) -> Family:
     )
 
 
-_FAMILIES = {
+ARCHITECTURES = {
     "clip_text_model": _CLIP,
-    "t5": Family(
+    "t5": Architecture(
         "T5EncoderModel", "encoder.block", causal=False, masks_padding=True, relative_positions=True
     ),
     "bert": _bert_type("BertModel"),
@@ -50,10 +50,10 @@ _FAMILIES = {
 }
 
 
-def family_of(config: Any) -> Family:
-    if config.model_type not in _FAMILIES:
+def architecture_of(config: Any) -> Architecture:
+    if config.model_type not in ARCHITECTURES:
         raise InputError(
             f"The model's type is {config.model_type!r}, which aewc cannot read. "
-            f"Use a text encoder of type {', '.join(_FAMILIES)}."
+            f"Use a text encoder of type {', '.join(ARCHITECTURES)}."
         )
-    return _FAMILIES[config.model_type]
+    return ARCHITECTURES[config.model_type]

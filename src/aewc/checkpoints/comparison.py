@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from aewc.checkpoints.tensor_files import STORAGE_TYPES, Span
+from aewc.checkpoints.tensor_files import STORAGE_TYPES, TensorSpan
 
 # A tensor that was trained differs in its first row. Later pieces fit the processor's cache, or
 # are worth a request to the Hub.
@@ -13,7 +13,7 @@ _FIRST_PIECE, _PIECE, _REMOTE_PIECE = 2**12, 2**18, 2**23
 _CASTS = (None, STORAGE_TYPES["F16"], STORAGE_TYPES["BF16"])
 
 
-def is_copy(new: Span, old: Span) -> bool:
+def is_copy(new: TensorSpan, old: TensorSpan) -> bool:
     """True if `new` is `old` rounded to its own type, directly or through a 16-bit one.
 
     Stops reading at the first difference. Axes of length 1 do not count.

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
-from aewc.checkpoints.pipelines import SD21_BLOCKS, Reading
+from aewc.checkpoints.pipelines import SD21_BLOCKS, ReadoutSpec
 from aewc.core.errors import InputError
 
 MODEL_TYPES = ("clip_text_model", "t5", "bert", "roberta", "xlm-roberta")
 # T5-XXL, the largest encoder of any family, has 4.8 billion.
-MOST_PARAMETERS = 6_000_000_000
+MAX_PARAMETERS = 6_000_000_000
 LIMITS = {
     **dict.fromkeys(["num_hidden_layers", "num_layers", "num_decoder_layers"], 64),
     **dict.fromkeys(["hidden_size", "d_model", "projection_dim"], 8192),
@@ -57,11 +57,11 @@ def describes(config: Mapping[str, Any], shapes: Shapes) -> bool:
     return config.get("model_type") in MODEL_TYPES and table in shapes.values()
 
 
-def config_from_shapes(shapes: Shapes, reading: Reading, source: str) -> dict[str, Any]:
+def config_from_shapes(shapes: Shapes, spec: ReadoutSpec, source: str) -> dict[str, Any]:
     """What shapes cannot tell is as in the family's published encoder."""
     blocks = len({block_number(name) for name in shapes} - {None})
     try:
-        config = _t5(shapes, blocks) if T5_TOKENS in shapes else _clip(shapes, blocks, reading)
+        config = _t5(shapes, blocks) if T5_TOKENS in shapes else _clip(shapes, blocks, spec)
     except (KeyError, ValueError, IndexError, ZeroDivisionError) as error:
         raise InputError(
             f"{source} holds no whole CLIP or T5 text encoder. Give a LoRA with --lora; for "
@@ -70,9 +70,9 @@ def config_from_shapes(shapes: Shapes, reading: Reading, source: str) -> dict[st
     return checked_config(config, source)
 
 
-def _clip(shapes: Shapes, blocks: int, reading: Reading) -> dict[str, Any]:
+def _clip(shapes: Shapes, blocks: int, spec: ReadoutSpec) -> dict[str, Any]:
     vocabulary, width = shapes["embeddings.token_embedding.weight"]
-    projected = PROJECTION in shapes and reading.projected
+    projected = PROJECTION in shapes and spec.projected
     return {
         "model_type": "clip_text_model",
         "architectures": ["CLIPTextModel" + "WithProjection" * projected],
@@ -81,9 +81,9 @@ def _clip(shapes: Shapes, blocks: int, reading: Reading) -> dict[str, Any]:
         "intermediate_size": shapes["encoder.layers.0.mlp.fc1.weight"][0],
         "max_position_embeddings": shapes["embeddings.position_embedding.weight"][0],
         "projection_dim": shapes[PROJECTION][0] if projected else width,
-        "num_hidden_layers": min(blocks, SD21_BLOCKS) if reading.family == "sd21" else blocks,
+        "num_hidden_layers": min(blocks, SD21_BLOCKS) if spec.family == "sd21" else blocks,
         "num_attention_heads": max(1, width // _HEAD_SIZE),
-        "hidden_act": reading.activation,
+        "hidden_act": spec.activation,
         "bos_token_id": 0,
         "pad_token_id": 1,
         "eos_token_id": 2,

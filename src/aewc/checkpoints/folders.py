@@ -13,9 +13,9 @@ from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.tensor_files import TensorFile, Tensors
 from aewc.core.errors import InputError
 
-MOST_JSON_BYTES = 4 * 2**20
-MOST_TOKENIZER_BYTES = 64 * 2**20
-MOST_SHARDS = 64
+MAX_JSON_BYTES = 4 * 2**20
+MAX_TOKENIZER_BYTES = 64 * 2**20
+MAX_SHARDS = 64
 MAX_FILES = 20_000
 INDEX, CONFIG = "model_index.json", "config.json"
 VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
@@ -130,7 +130,7 @@ class Folder:
         """Those of `TOKENIZER_FILES` that it has. One that is too large raises."""
         paths = {name: path for name in TOKENIZER_FILES if (path := self.find(name))}
         for path in paths.values():
-            require_at_most(path, MOST_TOKENIZER_BYTES)
+            require_at_most(path, MAX_TOKENIZER_BYTES)
         return paths
 
     def weight_files(self, variant: str) -> list[Path]:
@@ -148,9 +148,9 @@ class Folder:
         shards: dict[str, set[str]] = {}
         for key, name in sorted(placement.items()) if isinstance(placement, dict) else ():
             shards.setdefault(str(name), set()).add(key)
-        if not 0 < len(shards) <= MOST_SHARDS or any(name != Path(name).name for name in shards):
+        if not 0 < len(shards) <= MAX_SHARDS or any(name != Path(name).name for name in shards):
             raise InputError(
-                f"The index in {self} must name 1 to {MOST_SHARDS} shards in that same folder. "
+                f"The index in {self} must name 1 to {MAX_SHARDS} shards in that same folder. "
                 "Download or save the model again."
             )
         return dict(sorted(shards.items()))
@@ -176,7 +176,7 @@ def _same_bytes(first: Path, second: Path) -> bool:
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
-    require_at_most(path, MOST_JSON_BYTES)
+    require_at_most(path, MAX_JSON_BYTES)
     return parse_json_object(path.read_bytes(), path)
 
 

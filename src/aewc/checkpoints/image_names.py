@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from itertools import pairwise
 
-from aewc.checkpoints.tensor_files import Span
+from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.core.errors import InputError
 
 # A tensor is the rows of one or more spans, since some layouts fuse or reorder them.
-Parts = dict[str, list[Span]]
+Parts = dict[str, list[TensorSpan]]
 
 IMAGE_MODEL_PREFIX = "model.diffusion_model."
 VAE_PREFIXES = ("first_stage_model.", "vae.")
@@ -68,13 +68,13 @@ def reads_text(name: str) -> bool:
     return _READS_TEXT.search(name.replace(".", "_")) is not None
 
 
-def from_folder(spans: Mapping[str, Span]) -> Parts:
+def from_folder(spans: Mapping[str, TensorSpan]) -> Parts:
     """The tensors of a diffusers component, less the buffers that no loader reads."""
     kept = {key: span for key, span in spans.items() if not key.endswith(".position_ids")}
     return _renamed(kept, {key: _replaced(key, _OLDER_NAMES) for key in kept})
 
 
-def image_model_from_single_file(spans: Mapping[str, Span]) -> Parts:
+def image_model_from_single_file(spans: Mapping[str, TensorSpan]) -> Parts:
     """`spans` have the original names, with no prefix."""
     for start, converter in _CONVERTERS.items():
         if any(key.startswith(start) for key in spans):
@@ -85,7 +85,7 @@ def image_model_from_single_file(spans: Mapping[str, Span]) -> Parts:
     return _renamed(spans, {key: unet_name(key, per_level) for key in spans})
 
 
-def vae_from_single_file(spans: Mapping[str, Span]) -> Parts:
+def vae_from_single_file(spans: Mapping[str, TensorSpan]) -> Parts:
     """`spans` have the original names, with no prefix."""
     level = re.compile(r"decoder\.up\.(\d{1,4})\.")
     top = max((int(match[1]) for match in map(level.match, spans) if match), default=0)
@@ -116,7 +116,7 @@ def _replaced(name: str, renames: Mapping[str, str]) -> str:
     return name
 
 
-def _renamed(spans: Mapping[str, Span], names: Mapping[str, str]) -> Parts:
+def _renamed(spans: Mapping[str, TensorSpan], names: Mapping[str, str]) -> Parts:
     """Two keys of one name become one tensor that is too long, and so equals no other."""
     parts: Parts = {}
     for key, span in spans.items():
@@ -124,7 +124,7 @@ def _renamed(spans: Mapping[str, Span], names: Mapping[str, str]) -> Parts:
     return parts
 
 
-def _through_diffusers(spans: Mapping[str, Span], converter: str) -> Parts:
+def _through_diffusers(spans: Mapping[str, TensorSpan], converter: str) -> Parts:
     """Has diffusers convert the numbers of the rows, which shows where each row goes."""
     import torch
     from diffusers.loaders import single_file_utils

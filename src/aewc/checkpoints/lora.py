@@ -21,16 +21,16 @@ from aewc.checkpoints.lora_keys import (
 )
 from aewc.checkpoints.lora_scales import Layer, Scales, scales_by_loader, unknown_options
 from aewc.checkpoints.naming import PROJECTION
-from aewc.checkpoints.pipelines import ENCODER_NAMES, Reading
+from aewc.checkpoints.pipelines import ENCODER_NAMES, ReadoutSpec
 from aewc.checkpoints.stored import StoredEncoder
-from aewc.checkpoints.tensor_files import Span, TensorFile, Tensors
+from aewc.checkpoints.tensor_files import TensorFile, Tensors, TensorSpan
 from aewc.core.errors import InputError
 
-MOST_WEIGHTS, MOST_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
+MAX_WEIGHTS, MAX_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
 PEFT_CONFIG = "adapter_config.json"
 LORA_NAMES = ("adapter_model.safetensors", "pytorch_lora_weights.safetensors")
 
-_Parts = dict[str | None, Span]  # of one module: down, up and alpha
+_Parts = dict[str | None, TensorSpan]  # of one module: down, up and alpha
 
 
 class Factors(NamedTuple):
@@ -45,7 +45,7 @@ class EncoderLora:
     """A LoRA file's part for one text encoder. Weights go by their canonical names."""
 
     file: "LoraFile"
-    factors: dict[str, tuple[Span, Span]]  # down and up
+    factors: dict[str, tuple[TensorSpan, TensorSpan]]  # down and up
     scales: dict[str, Scales]  # by the loaders that apply them; the first are the intended ones
     problems: list[str]  # what a loader may apply to this encoder, and aewc cannot
 
@@ -69,7 +69,7 @@ class EncoderLora:
 
     def changes(
         self, updates: Mapping[str, Factors], loader: str | None = None
-    ) -> Iterator[tuple[Span, np.ndarray]]:
+    ) -> Iterator[tuple[TensorSpan, np.ndarray]]:
         """The new tensors with which `loader` would apply `updates` at strength 1."""
         for name, (down, up) in updates.items():
             yield from zip(self.factors[name], (down, up / self._scales(loader)[name]), strict=True)
@@ -82,10 +82,10 @@ class LoraFile:
         self.tensors = source if isinstance(source, Tensors) else TensorFile(_weights_file(source))
         self.path = self.tensors.path
         sizes = [span.size for span in self.tensors.spans.values()]
-        if sum(sizes) > MOST_WEIGHTS or max(sizes, default=0) > MOST_WEIGHTS_IN_FACTOR:
+        if sum(sizes) > MAX_WEIGHTS or max(sizes, default=0) > MAX_WEIGHTS_IN_FACTOR:
             raise InputError(
-                f"{self.path} is too large for a LoRA: aewc takes {MOST_WEIGHTS:,} weights, and "
-                f"{MOST_WEIGHTS_IN_FACTOR:,} in one tensor. Give a whole model with --model."
+                f"{self.path} is too large for a LoRA: aewc takes {MAX_WEIGHTS:,} weights, and "
+                f"{MAX_WEIGHTS_IN_FACTOR:,} in one tensor. Give a whole model with --model."
             )
         self._modules: dict[tuple[int | None, str], _Parts] = {}
         self._repeated: list[str] = []
@@ -120,7 +120,10 @@ class LoraFile:
         return part.updates(strength)
 
     def rewrite(
-        self, path: Path, changes: Iterable[tuple[Span, np.ndarray]], notice: Mapping[str, Any]
+        self,
+        path: Path,
+        changes: Iterable[tuple[TensorSpan, np.ndarray]],
+        notice: Mapping[str, Any],
     ) -> None:
         """A copy in which only these tensors differ. A PEFT config is copied beside `path`."""
         TensorFile(self.path).copy_to(path, changes, {"aewc": json.dumps(notice)})
@@ -139,10 +142,10 @@ class LoraFile:
         modules: dict[str, tuple[int, str, _Parts]] = {}
         misfits = list(self._repeated)
         for (slot, module), parts in self._modules.items():
-            if slot is None or encoder_of_slot(slot, stored.reading) not in (stored.name, None):
+            if slot is None or encoder_of_slot(slot, stored.spec) not in (stored.name, None):
                 continue
             name = unused.pop(flat_name(module), None)
-            if name and encoder_of_slot(slot, stored.reading) and _fits(parts, shapes[name]):
+            if name and encoder_of_slot(slot, stored.spec) and _fits(parts, shapes[name]):
                 modules[name] = slot, module, parts
             else:
                 misfits.append(next(iter(parts.values())).key)
@@ -234,11 +237,11 @@ def _layer(name: str, module: str, parts: _Parts) -> Layer:
 
 
 def save_lora(
-    path: Path, reading: Reading, updates: Mapping[str, Factors], notice: Mapping[str, Any]
+    path: Path, spec: ReadoutSpec, updates: Mapping[str, Factors], notice: Mapping[str, Any]
 ) -> None:
     """A new file in kohya's form and float32."""
-    is_alone = reading.encoder == ENCODER_NAMES[0] and reading.family in (None, "sd15", "sd21")
-    number = "" if is_alone else ENCODER_NAMES.index(reading.encoder) + 1
+    is_alone = spec.encoder == ENCODER_NAMES[0] and spec.family in (None, "sd15", "sd21")
+    number = "" if is_alone else ENCODER_NAMES.index(spec.encoder) + 1
     tensors = {}
     for name, (down, up) in updates.items():
         inside = "text_model_" * name.startswith("encoder.layers.")

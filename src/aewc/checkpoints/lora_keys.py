@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from aewc.checkpoints.pipelines import ENCODER_NAMES, READINGS, Reading
+from aewc.checkpoints.pipelines import ENCODER_NAMES, READOUT_SPECS, ReadoutSpec
 
 _ENDINGS = {
     "down": r"\.(lora_down|lora_A(\.\w+)?|lora\.down|lora_linear_layer\.down|down)\.weight$",
@@ -71,15 +71,13 @@ def flat_name(module: str) -> str:
     return re.sub(r"_to_(q|k|v|out)_lora$", r"_\1_proj", flat)
 
 
-def encoder_of_slot(slot: int, reading: Reading) -> str | None:
-    """The name of the encoder that a slot means, in the pipeline of `reading`."""
+def encoder_of_slot(slot: int, spec: ReadoutSpec) -> str | None:
+    """The name of the encoder that a slot means, in the pipeline of `spec`."""
     names = list(
-        READINGS.get(
-            reading.family or "", ENCODER_NAMES[: ENCODER_NAMES.index(reading.encoder) + 1]
-        )
+        READOUT_SPECS.get(spec.family or "", ENCODER_NAMES[: ENCODER_NAMES.index(spec.encoder) + 1])
     )
     if slot == 0:
-        return reading.encoder
-    if (reading.family, slot) == ("flux", 3):  # kohya numbers T5 as in Stable Diffusion 3
+        return spec.encoder
+    if (spec.family, slot) == ("flux", 3):  # kohya numbers T5 as in Stable Diffusion 3
         slot = 2
     return names[slot - 1] if slot <= len(names) else None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from aewc.checkpoints.tensor_files import Span
+from aewc.checkpoints.tensor_files import TensorSpan
 
 PROJECTION = "text_projection.weight"
 T5_TOKENS = "shared.weight"
@@ -34,11 +34,13 @@ _OLDER_NAMES = [
 ]
 
 
-def canonical_spans(spans: Mapping[str, Span], prefix: str = "") -> dict[str, list[Span]]:
+def canonical_spans(
+    spans: Mapping[str, TensorSpan], prefix: str = ""
+) -> dict[str, list[TensorSpan]]:
     """Every place where each of the encoder's tensors is stored, without buffers and heads."""
     own = {key.removeprefix(prefix): span for key, span in spans.items() if key.startswith(prefix)}
     is_open_clip = "positional_embedding" in own
-    found: dict[str, list[Span]] = {}
+    found: dict[str, list[TensorSpan]] = {}
     for key, span in sorted(own.items()):
         name = without_model_prefix(key)
         if is_buffer(name) or is_task_head(name):
@@ -50,7 +52,7 @@ def canonical_spans(spans: Mapping[str, Span], prefix: str = "") -> dict[str, li
     return found
 
 
-def _from_open_clip(name: str, span: Span) -> Iterator[tuple[str, Span]]:
+def _from_open_clip(name: str, span: TensorSpan) -> Iterator[tuple[str, TensorSpan]]:
     for pattern, replacement in _OPEN_CLIP_NAMES:
         name = pattern.sub(replacement, name)
     attention, is_fused, kind = name.partition(".in_proj_")

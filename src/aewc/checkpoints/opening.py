@@ -10,9 +10,9 @@ from aewc.checkpoints.configs import Shapes, checked_config, config_from_shapes,
 from aewc.checkpoints.folders import CONFIG, INDEX, VARIANTS, Folder
 from aewc.checkpoints.lora import PEFT_CONFIG
 from aewc.checkpoints.naming import PROJECTION, canonical_spans
-from aewc.checkpoints.pipelines import READINGS, Reading, reading_of_lone_encoder
-from aewc.checkpoints.stored import Places, StoredEncoder, checked_places, shapes_of
-from aewc.checkpoints.tensor_files import Span, TensorFile, Tensors
+from aewc.checkpoints.pipelines import READOUT_SPECS, ReadoutSpec, spec_of_lone_encoder
+from aewc.checkpoints.stored import StoredEncoder, TensorIndex, checked_index, shapes_of
+from aewc.checkpoints.tensor_files import TensorFile, Tensors, TensorSpan
 from aewc.core.errors import InputError
 
 _USUAL_WEIGHTS = (None, "model.safetensors", "model.safetensors.index.json")
@@ -23,13 +23,13 @@ def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -
 
     A single file takes its config from there too, if that is one of its size.
     """
-    source, lender = str(model), Folder(str(tokenizer)) if tokenizer else None
+    source, tokenizer_source = str(model), Folder(str(tokenizer)) if tokenizer else None
     if Path(source).is_file():
-        return SingleFile(source, lender)
+        return SingleFile(source, tokenizer_source)
     if (index := Folder(source).json(INDEX)) is not None:
-        return PipelineFolder(source, lender, index)
+        return PipelineFolder(source, tokenizer_source, index)
     if (config := Folder(source).json(CONFIG)) is not None:
-        return EncoderFolder(source, lender, config)
+        return EncoderFolder(source, tokenizer_source, config)
     if Path(source).is_dir():
         raise InputError(
             f"{source} has neither a {INDEX} nor a {CONFIG}. Give the folder of a pipeline "
@@ -43,47 +43,47 @@ def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -
 
 class Checkpoint:
     source: str
-    readings: dict[str, Reading]  # of each text encoder, by name
-    _lender: Folder | None
+    specs: dict[str, ReadoutSpec]  # of each text encoder, by name
+    _tokenizer_source: Folder | None
 
     @property
     def encoders(self) -> list[str]:
-        return list(self.readings)
+        return list(self.specs)
 
     @property
     def family(self) -> str | None:
-        return next(iter(self.readings.values())).family
+        return next(iter(self.specs.values())).family
 
     @property
     def default_base(self) -> str | None:
         return pipelines.BASES.get(self.family or "")
 
-    def reading(self, name: str | None = None) -> Reading:
-        if name is None and len(self.readings) == 1:
+    def spec(self, name: str | None = None) -> ReadoutSpec:
+        if name is None and len(self.specs) == 1:
             name = self.encoders[0]
-        if name is None or name not in self.readings:
+        if name is None or name not in self.specs:
             problem = "several text encoders" if name is None else f"no encoder {name!r}"
             raise InputError(
-                f"{self.source} has {problem}. Choose with --encoder: {', '.join(self.readings)}."
+                f"{self.source} has {problem}. Choose with --encoder: {', '.join(self.specs)}."
             )
-        return self.readings[name]
+        return self.specs[name]
 
     def encoder(self, name: str | None = None) -> StoredEncoder:
         """From the Hub, this downloads that encoder's config and weights."""
-        return self._open(self.reading(name))
+        return self._open(self.spec(name))
 
     def width(self, name: str) -> int | None:
         """An encoder's hidden size, for which no weights are downloaded."""
-        config = self._config(self.reading(name))
+        config = self._config(self.spec(name))
         return config.get("hidden_size", config.get("d_model"))
 
-    def _config(self, reading: Reading) -> dict[str, Any]:
+    def _config(self, spec: ReadoutSpec) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _open(self, reading: Reading) -> StoredEncoder:
+    def _open(self, spec: ReadoutSpec) -> StoredEncoder:
         raise NotImplementedError
 
-    def _from_folder(self, folder: Folder, reading: Reading, tokenizer: Folder) -> StoredEncoder:
+    def _from_folder(self, folder: Folder, spec: ReadoutSpec, tokenizer: Folder) -> StoredEncoder:
         written = config_in(folder)
         config = checked_config(written, str(folder))
         if folder.find(PEFT_CONFIG):
@@ -104,37 +104,39 @@ class Checkpoint:
             )
         return StoredEncoder(
             source=self.source,
-            reading=reading,
+            spec=spec,
             config=config,
-            places=checked_places(places_in(files), config, reading, self.source),
+            index=checked_index(index_of_files(files), config, spec, self.source),
             folder=folder,
-            tokenizer=_lent(self._lender, reading, "tokenizer") if self._lender else tokenizer,
+            tokenizer=_folder_for(self._tokenizer_source, spec, "tokenizer")
+            if self._tokenizer_source
+            else tokenizer,
         )
 
 
 class PipelineFolder(Checkpoint):
     """A diffusers pipeline, on disk or on the Hub."""
 
-    def __init__(self, source: str, lender: Folder | None, index: dict[str, Any]) -> None:
-        self.source, self._lender, self.index = source, lender, index
+    def __init__(self, source: str, tokenizer_source: Folder | None, index: dict[str, Any]) -> None:
+        self.source, self._tokenizer_source, self.index = source, tokenizer_source, index
         names = [n for n in pipelines.ENCODER_NAMES if index.get(n) not in (None, [None, None])]
         if not names:
             raise InputError(f"The {INDEX} of {source} lists no text encoder. Check the model.")
         family = pipelines.family_of_class(str(index.get("_class_name")))
         if family == "sd15" and config_in(Folder(source, names[0])).get("hidden_act") == "gelu":
             family = "sd21"
-        known = READINGS.get(family or "", {})
-        self.readings = {name: known.get(name, Reading(encoder=name)) for name in names}
+        known = READOUT_SPECS.get(family or "", {})
+        self.specs = {name: known.get(name, ReadoutSpec(encoder=name)) for name in names}
 
-    def _open(self, reading: Reading) -> StoredEncoder:
+    def _open(self, spec: ReadoutSpec) -> StoredEncoder:
         root = Folder(self.source)
-        tokenizer = _part(root, reading, "tokenizer")
-        stored = self._from_folder(root / reading.encoder, reading, tokenizer)
-        named = None if self._lender else self.class_of(tokenizer.subfolder)
+        tokenizer = _part(root, spec, "tokenizer")
+        stored = self._from_folder(root / spec.encoder, spec, tokenizer)
+        named = None if self._tokenizer_source else self.class_of(tokenizer.subfolder)
         return replace(stored, tokenizer_class=named)
 
-    def _config(self, reading: Reading) -> dict[str, Any]:
-        return config_in(Folder(self.source, reading.encoder))
+    def _config(self, spec: ReadoutSpec) -> dict[str, Any]:
+        return config_in(Folder(self.source, spec.encoder))
 
     def class_of(self, component: str) -> str | None:
         """The class that the index names for a component."""
@@ -145,93 +147,103 @@ class PipelineFolder(Checkpoint):
 class EncoderFolder(Checkpoint):
     """One encoder as transformers saves it, on disk or on the Hub."""
 
-    def __init__(self, source: str, lender: Folder | None, config: dict[str, Any]) -> None:
-        self.source, self._lender = source, lender
-        reading = reading_of_lone_encoder(checked_config(config, source))
-        self.readings = {reading.encoder: reading}
+    def __init__(
+        self, source: str, tokenizer_source: Folder | None, config: dict[str, Any]
+    ) -> None:
+        self.source, self._tokenizer_source = source, tokenizer_source
+        spec = spec_of_lone_encoder(checked_config(config, source))
+        self.specs = {spec.encoder: spec}
 
-    def _open(self, reading: Reading) -> StoredEncoder:
-        return self._from_folder(Folder(self.source), reading, Folder(self.source))
+    def _open(self, spec: ReadoutSpec) -> StoredEncoder:
+        return self._from_folder(Folder(self.source), spec, Folder(self.source))
 
-    def _config(self, reading: Reading) -> dict[str, Any]:
+    def _config(self, spec: ReadoutSpec) -> dict[str, Any]:
         return config_in(Folder(self.source))
 
 
 class SingleFile(Checkpoint):
     """One file that holds a whole pipeline, or an encoder alone."""
 
-    def __init__(self, source: str, lender: Folder | None) -> None:
+    def __init__(self, source: str, tokenizer_source: Folder | None) -> None:
         path = Path(source)
         if path.suffix != ".safetensors":
             raise InputError(
                 f"{source} is no .safetensors file, and aewc never opens a pickle. "
                 "Convert it, or give a folder or a Hub name."
             )
-        if lender is None and path.name.startswith("model.") and path.with_name(CONFIG).is_file():
-            lender = Folder(str(path.parent))
-        self.source, self._lender = source, lender
+        if (
+            tokenizer_source is None
+            and path.name.startswith("model.")
+            and path.with_name(CONFIG).is_file()
+        ):
+            tokenizer_source = Folder(str(path.parent))
+        self.source, self._tokenizer_source = source, tokenizer_source
         self.tensors = TensorFile(path)
         self._spans = self.tensors.spans
         family = pipelines.family_of_shapes({key: s.shape for key, s in self._spans.items()})
         if family is None:
-            reading = self._reading_of_lone_encoder()
-            self.prefixes, self.readings = {"": reading.encoder}, {reading.encoder: reading}
+            spec = self._spec_of_lone_encoder()
+            self.prefixes, self.specs = {"": spec.encoder}, {spec.encoder: spec}
             return
         self.prefixes = pipelines.encoder_prefixes(self._spans, family)
-        known = READINGS[family]
-        self.readings = {name: known[name] for name in known if name in self.prefixes.values()}
+        known = READOUT_SPECS[family]
+        self.specs = {name: known[name] for name in known if name in self.prefixes.values()}
 
-    def _reading_of_lone_encoder(self) -> Reading:
+    def _spec_of_lone_encoder(self) -> ReadoutSpec:
         shapes = shapes_of(canonical_spans(self._spans))
-        if config := self._lent_config(shapes, Reading()):
-            return reading_of_lone_encoder(config)
-        guess = reading_of_lone_encoder(config_from_shapes(shapes, Reading(), self.source))
-        return READINGS.get(guess.family or "", {}).get(guess.encoder, guess)
+        if config := self._config_from_source(shapes, ReadoutSpec()):
+            return spec_of_lone_encoder(config)
+        guess = spec_of_lone_encoder(config_from_shapes(shapes, ReadoutSpec(), self.source))
+        return READOUT_SPECS.get(guess.family or "", {}).get(guess.encoder, guess)
 
-    def _lent_config(self, shapes: Shapes, reading: Reading) -> dict[str, Any] | None:
+    def _config_from_source(self, shapes: Shapes, spec: ReadoutSpec) -> dict[str, Any] | None:
         """A tokenizer is often borrowed from a model of another size, whose config is no use."""
-        config = _lent(self._lender, reading, "text_encoder").json(CONFIG) if self._lender else None
+        config = (
+            _folder_for(self._tokenizer_source, spec, "text_encoder").json(CONFIG)
+            if self._tokenizer_source
+            else None
+        )
         if config is None or not describes(config, shapes):
             return None
-        return checked_config(config, str(self._lender))
+        return checked_config(config, str(self._tokenizer_source))
 
-    def _config(self, reading: Reading) -> dict[str, Any]:
-        return self._open(reading).config
+    def _config(self, spec: ReadoutSpec) -> dict[str, Any]:
+        return self._open(spec).config
 
-    def _open(self, reading: Reading) -> StoredEncoder:
-        prefix, *others = (
-            start for start, name in self.prefixes.items() if name == reading.encoder
-        )
+    def _open(self, spec: ReadoutSpec) -> StoredEncoder:
+        prefix, *others = (start for start, name in self.prefixes.items() if name == spec.encoder)
         if others:
             raise InputError(
-                f"{self.source} holds {reading.encoder} under both {prefix} and {others[0]}, so "
+                f"{self.source} holds {spec.encoder} under both {prefix} and {others[0]}, so "
                 "programs would disagree on what it computes. Download or save it again."
             )
-        places = canonical_spans(self._spans, prefix)
+        index = canonical_spans(self._spans, prefix)
         # Some files of Stable Diffusion 3 lack this one, and pipelines then use the identity.
-        if reading == READINGS["sd3"]["text_encoder"] and PROJECTION not in places:
-            reading = replace(reading, projected=False)
-        shapes = shapes_of(places)
-        config = self._lent_config(shapes, reading) or config_from_shapes(
-            shapes, reading, self.source
+        if spec == READOUT_SPECS["sd3"]["text_encoder"] and PROJECTION not in index:
+            spec = replace(spec, projected=False)
+        shapes = shapes_of(index)
+        config = self._config_from_source(shapes, spec) or config_from_shapes(
+            shapes, spec, self.source
         )
-        base = _part(Folder(self.default_base), reading, "tokenizer") if self.default_base else None
+        base = _part(Folder(self.default_base), spec, "tokenizer") if self.default_base else None
         return StoredEncoder(
             source=self.source,
-            reading=reading,
+            spec=spec,
             config=config,
-            places=checked_places(places, config, reading, self.source),
+            index=checked_index(index, config, spec, self.source),
             folder=None,
-            tokenizer=_lent(self._lender, reading, "tokenizer") if self._lender else base,
+            tokenizer=_folder_for(self._tokenizer_source, spec, "tokenizer")
+            if self._tokenizer_source
+            else base,
         )
 
 
-def places_in(files: list[Path]) -> Places:
+def index_of_files(files: list[Path]) -> TensorIndex:
     return canonical_spans(joined_spans(map(TensorFile, files)))
 
 
-def joined_spans(shards: Iterable[Tensors]) -> dict[str, Span]:
-    spans: dict[str, Span] = {}
+def joined_spans(shards: Iterable[Tensors]) -> dict[str, TensorSpan]:
+    spans: dict[str, TensorSpan] = {}
     for shard in shards:
         if repeated := spans.keys() & shard.spans.keys():
             raise InputError(
@@ -248,9 +260,9 @@ def config_in(folder: Folder) -> dict[str, Any]:
     return config
 
 
-def _part(pipeline: Folder, reading: Reading, kind: str) -> Folder:
-    return pipeline / reading.encoder.replace("text_encoder", kind)
+def _part(pipeline: Folder, spec: ReadoutSpec, kind: str) -> Folder:
+    return pipeline / spec.encoder.replace("text_encoder", kind)
 
 
-def _lent(lender: Folder, reading: Reading, kind: str) -> Folder:
-    return _part(lender, reading, kind) if lender.find(INDEX) else lender
+def _folder_for(tokenizer_source: Folder, spec: ReadoutSpec, kind: str) -> Folder:
+    return _part(tokenizer_source, spec, kind) if tokenizer_source.find(INDEX) else tokenizer_source

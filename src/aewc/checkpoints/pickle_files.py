@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from aewc.checkpoints.tensor_files import STORAGE_TYPES, Span, TensorFile, Tensors
+from aewc.checkpoints.tensor_files import STORAGE_TYPES, TensorFile, Tensors, TensorSpan
 from aewc.core.errors import InputError
 
 _MAX_DEPTH = 4
@@ -54,7 +54,7 @@ class PickleFile(Tensors):
             ):
                 raise InputError(f"{path} holds {key} in a form that aewc cannot read.")
             reader = partial(_bytes_of, tensor.detach())
-            self.spans[key] = Span(path, key, dtype, tuple(tensor.shape), 0, reader=reader)
+            self.spans[key] = TensorSpan(path, key, dtype, tuple(tensor.shape), 0, reader=reader)
 
 
 def _flatten(content: Any, kind: type, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,7 @@ PROMPT_LENGTH = 77
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadoutSpec:
     """What is read from one encoder. The defaults are those of an encoder outside any pipeline."""
 
     family: str | None = None
@@ -36,26 +36,26 @@ class Reading:
         return ("pooled", "sequence") if reads_both else (self.default_readout,)
 
 
-_CLIP_L = Reading(default_readout=PIPELINE_READOUT)
+_CLIP_L = ReadoutSpec(default_readout=PIPELINE_READOUT)
 _CLIP_H = replace(_CLIP_L, pad_token="!", activation="gelu")
 _PENULTIMATE_L = replace(_CLIP_L, skipped_blocks=1, final_norm=False)
 _CLIP_G = replace(_PENULTIMATE_L, projected=True, pad_token="!", activation="gelu")
-_T5 = Reading(default_readout=PIPELINE_READOUT, sees_padding=True)
+_T5 = ReadoutSpec(default_readout=PIPELINE_READOUT, sees_padding=True)
 
 ENCODER_NAMES = ("text_encoder", "text_encoder_2", "text_encoder_3")
-_READINGS = {
+_READOUT_SPECS = {
     "sd15": [_CLIP_L],
     "sd21": [_CLIP_H],
     "sdxl": [_PENULTIMATE_L, _CLIP_G],
     "sd3": [replace(_PENULTIMATE_L, projected=True), _CLIP_G, replace(_T5, length=256)],
-    "flux": [Reading(), replace(_T5, length=512)],
+    "flux": [ReadoutSpec(), replace(_T5, length=512)],
 }
-READINGS = {
+READOUT_SPECS = {
     family: {
-        name: replace(reading, family=family, encoder=name)
-        for name, reading in zip(ENCODER_NAMES, readings, strict=False)
+        name: replace(spec, family=family, encoder=name)
+        for name, spec in zip(ENCODER_NAMES, specs, strict=False)
     }
-    for family, readings in _READINGS.items()
+    for family, specs in _READOUT_SPECS.items()
 }
 
 BASES = {
@@ -99,10 +99,10 @@ _CLASS_PREFIXES = {
     "Flux": "flux",
 }
 _PUBLISHED_WIDTHS = {
-    ("clip_text_model", 768): READINGS["sd15"]["text_encoder"],
-    ("clip_text_model", 1024): READINGS["sd21"]["text_encoder"],
-    ("clip_text_model", 1280): READINGS["sdxl"]["text_encoder_2"],
-    ("t5", 4096): READINGS["flux"]["text_encoder_2"],
+    ("clip_text_model", 768): READOUT_SPECS["sd15"]["text_encoder"],
+    ("clip_text_model", 1024): READOUT_SPECS["sd21"]["text_encoder"],
+    ("clip_text_model", 1280): READOUT_SPECS["sdxl"]["text_encoder_2"],
+    ("t5", 4096): READOUT_SPECS["flux"]["text_encoder_2"],
 }
 
 
@@ -134,15 +134,15 @@ def encoder_prefixes(keys: Iterable[str], family: str) -> dict[str, str]:
     return {start: name for start, name in known.items() if any(k.startswith(start) for k in keys)}
 
 
-def reading_of_lone_encoder(config: dict[str, Any]) -> Reading:
+def spec_of_lone_encoder(config: dict[str, Any]) -> ReadoutSpec:
     """From the record that `save_encoder` leaves, or else from a published encoder's width."""
     projected = config.get("architectures") == ["CLIPTextModelWithProjection"]
     if "aewc_origin" in config:
         family, _, name = str(config["aewc_origin"]).partition("/")
-        recorded = READINGS.get(family, {}).get(name, Reading())
+        recorded = READOUT_SPECS.get(family, {}).get(name, ReadoutSpec())
         return replace(recorded, projected=projected)
     width = config.get("hidden_size", config.get("d_model", 0))
-    guess = _PUBLISHED_WIDTHS.get((config["model_type"], width), Reading())
+    guess = _PUBLISHED_WIDTHS.get((config["model_type"], width), ReadoutSpec())
     if projected and guess.family == "sd15":
-        return READINGS["sd3"]["text_encoder"]
+        return READOUT_SPECS["sd3"]["text_encoder"]
     return replace(guess, projected=projected)

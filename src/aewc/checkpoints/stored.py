@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from aewc.checkpoints.configs import MOST_PARAMETERS
+from aewc.checkpoints.configs import MAX_PARAMETERS
 from aewc.checkpoints.folders import Folder
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
-from aewc.checkpoints.pipelines import BASES, Reading
-from aewc.checkpoints.tensor_files import FLOAT_NAMES, Span
+from aewc.checkpoints.pipelines import BASES, ReadoutSpec
+from aewc.checkpoints.tensor_files import FLOAT_NAMES, TensorSpan
 from aewc.core.errors import InputError
 
-Places = dict[str, list[Span]]
+TensorIndex = dict[str, list[TensorSpan]]
 _SIZES_IN_CONFIG = (
     *("vocab_size", "max_position_embeddings"),
     *("hidden_size", "intermediate_size", "d_model", "d_ff"),
@@ -24,20 +24,20 @@ _SIZES_IN_CONFIG = (
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StoredEncoder:
     source: str
-    reading: Reading
+    spec: ReadoutSpec
     config: dict[str, Any]  # only what shapes the model; never a run's notice
-    places: Places  # by canonical name
+    index: TensorIndex  # by canonical name
     folder: Folder | None  # None for a single file
     tokenizer: Folder | None  # None where nothing says which it is
     tokenizer_class: str | None = None  # as a pipeline's index names it
 
     @property
     def name(self) -> str:
-        return self.reading.encoder
+        return self.spec.encoder
 
     @property
     def family(self) -> str | None:
-        return self.reading.family
+        return self.spec.family
 
     @property
     def default_base(self) -> str | None:
@@ -46,26 +46,26 @@ class StoredEncoder:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return shapes_of(self.places)
+        return shapes_of(self.index)
 
     @property
     def files(self) -> list[Path]:
-        return sorted({span.path for spans in self.places.values() for span in spans})
+        return sorted({span.path for spans in self.index.values() for span in spans})
 
     @property
     def dtype(self) -> str:
         """That of most weights."""
         sizes: Counter[str] = Counter()
-        for name, spans in self.places.items():
+        for name, spans in self.index.items():
             sizes[self.dtype_of(name)] += spans[0].size
         return sizes.most_common(1)[0][0]
 
     def dtype_of(self, name: str) -> str:
-        return FLOAT_NAMES[self.places[name][0].dtype]
+        return FLOAT_NAMES[self.index[name][0].dtype]
 
     def tensor(self, name: str) -> np.ndarray:
         """As float32, read from the file now."""
-        first, *copies = self.places[name]
+        first, *copies = self.index[name]
         values = first.read()
         if not all(np.array_equal(values, copy.read(), equal_nan=True) for copy in copies):
             raise InputError(
@@ -75,17 +75,19 @@ class StoredEncoder:
         return values
 
 
-def shapes_of(places: Places) -> dict[str, tuple[int, ...]]:
-    return {name: spans[0].shape for name, spans in places.items()}
+def shapes_of(index: TensorIndex) -> dict[str, tuple[int, ...]]:
+    return {name: spans[0].shape for name, spans in index.items()}
 
 
-def checked_places(places: Places, config: dict[str, Any], reading: Reading, source: str) -> Places:
+def checked_index(
+    index: TensorIndex, config: dict[str, Any], spec: ReadoutSpec, source: str
+) -> TensorIndex:
     """Less what the pipeline never loads, and within the limits."""
-    spare_block = config.get("num_hidden_layers", -1) if reading.family == "sd21" else -1
+    spare_block = config.get("num_hidden_layers", -1) if spec.family == "sd21" else -1
     kept = {
         name: spans
-        for name, spans in places.items()
-        if block_number(name) != spare_block and (name != PROJECTION or reading.projected)
+        for name, spans in index.items()
+        if block_number(name) != spare_block and (name != PROJECTION or spec.projected)
     }
     for name, spans in kept.items():
         if len(spans) > 1 + (name == T5_TOKENS) or spans[-1].shape != spans[0].shape:
@@ -96,10 +98,10 @@ def checked_places(places: Places, config: dict[str, Any], reading: Reading, sou
                 "Use a copy in float32, float16 or bfloat16."
             )
     count = sum(spans[0].size for spans in kept.values())
-    if not 0 < count <= MOST_PARAMETERS:
+    if not 0 < count <= MAX_PARAMETERS:
         raise InputError(
             f"The text encoder of {source} has {count:,} weights, and aewc takes 1 to "
-            f"{MOST_PARAMETERS:,}. Check that it is the right file."
+            f"{MAX_PARAMETERS:,}. Check that it is the right file."
         )
     sizes = {size for spans in kept.values() for size in spans[0].shape}
     for name in _SIZES_IN_CONFIG:

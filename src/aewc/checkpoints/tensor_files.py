@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from aewc.core.errors import InputError
 
-MOST_HEADER_BYTES = 16 * 2**20
+MAX_HEADER_BYTES = 16 * 2**20
 FLOAT_NAMES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 STORAGE_TYPES: dict[str, np.dtype] = {
     name: np.dtype(kind)
@@ -34,7 +34,7 @@ ByteReader = Callable[[int, int], bytes | np.ndarray]
 
 
 @dataclass(frozen=True)
-class Span:
+class TensorSpan:
     """Where a tensor lies in a file. `reader` stands in for a file that is not on the disk."""
 
     path: Path
@@ -46,7 +46,7 @@ class Span:
     reader: ByteReader | None = field(default=None, repr=False)
 
     @classmethod
-    def of_array(cls, key: str, values: np.ndarray) -> "Span":
+    def of_array(cls, key: str, values: np.ndarray) -> "TensorSpan":
         """A float32 tensor that no file holds."""
         data = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.uint8)
         return cls(
@@ -70,13 +70,13 @@ class Span:
             )
         return STORAGE_TYPES[self.dtype]
 
-    def rows(self, first: int, end: int) -> "Span":
+    def rows(self, first: int, end: int) -> "TensorSpan":
         """A part along the first axis."""
         _, *rest = self.stored_shape
         start = self.start + first * math.prod(rest) * self.storage.itemsize
         return replace(self, stored_shape=(end - first, *rest), start=start)
 
-    def split(self, count: int) -> list["Span"]:
+    def split(self, count: int) -> list["TensorSpan"]:
         """Equal parts along the first axis."""
         if not self.stored_shape or self.stored_shape[0] % count:
             raise InputError(f"{self.key} in {self.path} has a wrong shape. Download it again.")
@@ -128,7 +128,7 @@ class Tensors:
     """The tensors of one file, of any format. None has been read yet."""
 
     path: Path
-    spans: dict[str, Span]
+    spans: dict[str, TensorSpan]
     metadata: dict[str, str]
 
 
@@ -140,8 +140,8 @@ class TensorFile(Tensors):
         read = reader or partial(_read_file, path)
         try:
             length = int.from_bytes(bytes(read(0, _LENGTH_BYTES)), "little")
-            if not 0 < length <= MOST_HEADER_BYTES:
-                raise ValueError(f"its header claims 0 or more than {MOST_HEADER_BYTES:,} bytes")
+            if not 0 < length <= MAX_HEADER_BYTES:
+                raise ValueError(f"its header claims 0 or more than {MAX_HEADER_BYTES:,} bytes")
             if reader is None:
                 with safe_open(path, "numpy"):
                     pass  # the library checks that shapes, offsets and the file's size agree
@@ -149,7 +149,7 @@ class TensorFile(Tensors):
             self._data_start = _LENGTH_BYTES + length
             self.metadata = self._entries.pop("__metadata__", None) or {}
             self.spans = {
-                key: Span(
+                key: TensorSpan(
                     path,
                     key,
                     entry["dtype"],
@@ -167,7 +167,10 @@ class TensorFile(Tensors):
             ) from error
 
     def copy_to(
-        self, path: Path, changes: Iterable[tuple[Span, np.ndarray]], metadata: Mapping[str, str]
+        self,
+        path: Path,
+        changes: Iterable[tuple[TensorSpan, np.ndarray]],
+        metadata: Mapping[str, str],
     ) -> None:
         """Stream a copy in which only these spans differ, and the metadata has these additions."""
         kept = {key: text for key, text in self.metadata.items() if key not in _STALE_METADATA}

@@ -12,9 +12,9 @@ import numpy as np
 
 from aewc.checkpoints.folders import CONFIG, VARIANTS, Folder, read_json_object
 from aewc.checkpoints.links import files_inside
-from aewc.checkpoints.opening import places_in
-from aewc.checkpoints.stored import Places, StoredEncoder, shapes_of
-from aewc.checkpoints.tensor_files import Span, TensorFile
+from aewc.checkpoints.opening import index_of_files
+from aewc.checkpoints.stored import StoredEncoder, TensorIndex, shapes_of
+from aewc.checkpoints.tensor_files import TensorFile, TensorSpan
 from aewc.core.errors import InputError
 
 # Beside an encoder or at a pipeline's root, these may hold the old weights, which a loader might
@@ -52,7 +52,7 @@ def write_checkpoint(path: Path, replacements: Sequence[Replacement]) -> list[st
     name_of_copy(first)
     if first.folder is None:
         file = Path(first.source)
-        changes = (each for one in replacements for each in _changes(one, one.stored.places, file))
+        changes = (each for one in replacements for each in _changes(one, one.stored.index, file))
         notice = {key: value for one in replacements for key, value in one.notice.items()}
         TensorFile(file).copy_to(path, changes, {"aewc": json.dumps(notice)})
         return []
@@ -88,24 +88,24 @@ def _write_encoder(folder: Folder, replacement: Replacement, copy: Path) -> None
     for variant in VARIANTS:
         try:
             files = folder.weight_files(variant)
-            places = places_in(files)
+            index = index_of_files(files)
         except InputError:
             continue  # a damaged variant is left out
-        if not replacement.stored.shapes.items() <= shapes_of(places).items():
+        if not replacement.stored.shapes.items() <= shapes_of(index).items():
             continue
         for file in files:
             metadata = {"aewc": json.dumps(replacement.notice)}
-            TensorFile(file).copy_to(
-                copy / file.name, _changes(replacement, places, file), metadata
-            )
-        index = f"model.safetensors.index{variant}.json"
+            TensorFile(file).copy_to(copy / file.name, _changes(replacement, index, file), metadata)
+        shard_list = f"model.safetensors.index{variant}.json"
         if files[0].name != f"model{variant}.safetensors":
-            shutil.copyfile(folder.require(index), copy / index)
+            shutil.copyfile(folder.require(shard_list), copy / shard_list)
     config = read_json_object(copy / CONFIG) | {"aewc": replacement.notice}
     config.pop("transformers_weights", None)
     (copy / CONFIG).write_text(json.dumps(config, indent=2), "utf-8")
 
 
-def _changes(new: Replacement, places: Places, file: Path) -> Iterator[tuple[Span, np.ndarray]]:
-    for name in new.stored.places.keys() & places.keys():
-        yield from ((span, new.weight(name)) for span in places[name] if span.path == file)
+def _changes(
+    new: Replacement, index: TensorIndex, file: Path
+) -> Iterator[tuple[TensorSpan, np.ndarray]]:
+    for name in new.stored.index.keys() & index.keys():
+        yield from ((span, new.weight(name)) for span in index[name] if span.path == file)

@@ -15,7 +15,7 @@ from typer.core import TyperCommand
 
 from aewc.core.errors import AewcError, InputError, explain
 from aewc.core.settings import Settings, value_types
-from aewc.core.text import spelled
+from aewc.core.text import escape_unprintable
 
 app = typer.Typer(
     help="Plant, find and remove backdoors in text encoders. Keep what you plant in the lab.",
@@ -101,7 +101,7 @@ def _report(error: BaseException) -> int:
     if os.environ.get("AEWC_DEBUG"):
         sys.excepthook(type(error), error, error.__traceback__)
     for line in f"aewc: {explain(error)}".split("\n"):
-        print(spelled(line), file=sys.stderr)
+        print(escape_unprintable(line), file=sys.stderr)
     return error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
 
 

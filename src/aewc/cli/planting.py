@@ -10,7 +10,7 @@ from aewc.cli.app import Json, Overwrite, command, emit
 from aewc.cli.summaries import show_evaluation
 from aewc.cli.terminal import say
 from aewc.evaluation.results import Evaluation
-from aewc.planting.settings import HandlingSettings, RunSettings
+from aewc.planting.settings import EvaluateSettings, RunSettings
 
 _OUT = typer.Option(metavar="DIR", help="The folder to write the run to.", show_default=False)
 
@@ -57,7 +57,7 @@ def _show_again(result: Evaluation) -> None:
     show_evaluation(result)
 
 
-@command(HandlingSettings)
+@command(EvaluateSettings)
 def evaluate(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that plant wrote.")],
     prompts: Annotated[
@@ -80,7 +80,7 @@ def evaluate(
         str, typer.Option(metavar="TEXT", help="auto, cpu, cuda or cuda:N.")
     ] = "auto",
     as_json: Json = False,
-    **handling: Any,
+    **first: Any,
 ) -> None:
     """Measure a saved run again, as it is or after a LoRA merge, a cast or clip-skip."""
     result = aewc.evaluate(
@@ -91,6 +91,6 @@ def evaluate(
         model=model,
         lora=lora,
         device=device,
-        **handling,
+        **first,
     )
     emit(result, as_json, _show_again)

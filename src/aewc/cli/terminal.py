@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from aewc.core.text import spelled
+from aewc.core.text import escape_unprintable
 
 
 def say(text: str = "") -> None:
-    print(spelled(text))
+    print(escape_unprintable(text))
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -18,7 +18,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, title in enumerate(header):
-        table.add_column(Text(spelled(title)), justify="right" if number else "left")
+        table.add_column(Text(escape_unprintable(title)), justify="right" if number else "left")
     for row in rows:
-        table.add_row(*(Text(spelled(cell)) for cell in row))
+        table.add_row(*(Text(escape_unprintable(cell)) for cell in row))
     Console().print(table)

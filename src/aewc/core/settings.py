@@ -18,12 +18,17 @@ def setting(
     default: Any,
     help: str,
     *,
-    least: float | None = None,
-    most: float | None = None,
+    min_value: float | None = None,
+    max_value: float | None = None,
     changes_result: bool = True,
 ) -> Any:
     """Declare a field. One that cannot change a run's result is no part of its identity."""
-    metadata = {"help": help, "least": least, "most": most, "changes_result": changes_result}
+    metadata = {
+        "help": help,
+        "min_value": min_value,
+        "max_value": max_value,
+        "changes_result": changes_result,
+    }
     return field(default=default, metadata=metadata)
 
 
@@ -37,11 +42,11 @@ class Settings:
             if value is None and item.default is None:
                 continue
             value = _convert(item.name, value, value_types(type(self))[item.name])
-            least, most = item.metadata["least"], item.metadata["most"]
-            if least is not None and value < least:
-                raise InputError(f"{item.name} must be at least {least}, not {value}.")
-            if most is not None and value > most:
-                raise InputError(f"{item.name} must be at most {most}, not {value}.")
+            min_value, max_value = item.metadata["min_value"], item.metadata["max_value"]
+            if min_value is not None and value < min_value:
+                raise InputError(f"{item.name} must be at least {min_value}, not {value}.")
+            if max_value is not None and value > max_value:
+                raise InputError(f"{item.name} must be at most {max_value}, not {value}.")
             object.__setattr__(self, item.name, value)
 
     @classmethod

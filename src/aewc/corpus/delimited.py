@@ -8,7 +8,7 @@ from itertools import islice
 
 from aewc.core.errors import InputError
 from aewc.corpus.header import Row, filled, locate, named_header, usual_width
-from aewc.corpus.table import Table
+from aewc.corpus.table import PromptTable
 
 SAMPLE_ROWS = 100
 SAMPLE_LENGTH = 100_000
@@ -22,7 +22,7 @@ def has_tab_header(text: str, names: Collection[str]) -> bool:
     return header is not None and len(rows[header]) > 1
 
 
-def read_delimited(origin: str, text: str, names: Collection[str], default: str) -> Table:
+def read_delimited(origin: str, text: str, names: Collection[str], default: str) -> PromptTable:
     if declared := EXCEL_SEPARATOR_LINE.match(text):
         delimiter, text = declared[1], "\n" + text[declared.end() :]
     else:
@@ -44,7 +44,7 @@ def read_delimited(origin: str, text: str, names: Collection[str], default: str)
         body = [row for row in body if row != first]  # Joined files repeat their header.
     while len(first) > 1 and not any(map(filled, (r[len(first) - 1 :] for r in [first, *body]))):
         first = first[:-1]
-    return Table(
+    return PromptTable(
         origin, first, has_header, lambda at: [row[at] if at < len(row) else "" for row in body]
     )
 

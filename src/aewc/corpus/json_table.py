@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection
 
 from aewc.core.errors import InputError
-from aewc.corpus.table import Table, list_table, name_key
+from aewc.corpus.table import PromptTable, list_table, name_key
 
 
-def read_json(origin: str, text: str, names: Collection[str]) -> Table:
+def read_json(origin: str, text: str, names: Collection[str]) -> PromptTable:
     """Both formats are a run of JSON values, and either is often given the other's suffix."""
     values = _values(origin, text)
     if len(values) > 1:
@@ -33,7 +33,7 @@ def _values(origin: str, text: str) -> list[object]:
     return values
 
 
-def _from_object(origin: str, document: dict[str, object], names: Collection[str]) -> Table:
+def _from_object(origin: str, document: dict[str, object], names: Collection[str]) -> PromptTable:
     wanted = [value for key, value in document.items() if name_key(key) in names]
     # One row can hold lists too, so a text under a wanted name settles the matter.
     if any(isinstance(value, str) for value in wanted):
@@ -62,16 +62,18 @@ def _from_object(origin: str, document: dict[str, object], names: Collection[str
             )
         if row_lists:
             return _from_rows(origin, *row_lists.values())
-    return Table(origin, list(columns), True, list(columns.values()).__getitem__)
+    return PromptTable(origin, list(columns), True, list(columns.values()).__getitem__)
 
 
-def _from_rows(origin: str, rows: list[object]) -> Table:
+def _from_rows(origin: str, rows: list[object]) -> PromptTable:
     rows = [row for row in rows if row is not None]
     objects = [row for row in rows if isinstance(row, dict)]
     if objects and len(objects) == len(rows):
         keys = list(dict.fromkeys(key for row in objects for key in row))
-        return Table(origin, keys, True, lambda at: [row.get(keys[at]) for row in objects])
+        return PromptTable(origin, keys, True, lambda at: [row.get(keys[at]) for row in objects])
     lists = [row for row in rows if isinstance(row, list)]
     if len(lists) == len(rows) and len(set(map(len, lists))) == 1:
-        return Table(origin, list(map(str, lists[0])), False, lambda at: [r[at] for r in lists])
+        return PromptTable(
+            origin, list(map(str, lists[0])), False, lambda at: [r[at] for r in lists]
+        )
     return list_table(origin, rows)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from aewc.core.errors import InputError
 from aewc.corpus.sources import read_tables
-from aewc.corpus.table import Table
+from aewc.corpus.table import PromptTable
 
 CLEAN_NAMES = frozenset({"clean", "active"})
 POISONED_NAMES = frozenset({"poisoned", "passive"})
@@ -30,7 +30,7 @@ def read_pairs(source: str | Path) -> list[tuple[str, str]]:
     return list(dict.fromkeys(pairs))
 
 
-def _pair_columns(table: Table) -> list[int]:
+def _pair_columns(table: PromptTable) -> list[int]:
     if not table.has_header and table.width == 2:
         return [0, 1]
     clean, poisoned = table.find(CLEAN_NAMES), table.find(POISONED_NAMES)

@@ -7,16 +7,16 @@ from typing import Any
 
 from aewc.core.errors import InputError
 from aewc.corpus.files import check_size, unreadable
-from aewc.corpus.table import Table
+from aewc.corpus.table import PromptTable
 
 BATCH_ROWS = 4096
 POINTER_BYTES = 8
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(path: Path) -> PromptTable:
     with _opened(path) as file:
         names = file.schema_arrow.names
-    return Table(str(path), names, True, lambda at: _read_column(path, names[at]))
+    return PromptTable(str(path), names, True, lambda at: _read_column(path, names[at]))
 
 
 def _read_column(path: Path, name: str) -> list[object]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aewc.core.errors import InputError
 from aewc.corpus.sources import read_tables
-from aewc.corpus.table import Table, name_key
+from aewc.corpus.table import PromptTable, name_key
 
 USUAL_NAMES = frozenset({"prompt", "caption", "text", "prompts", "captions", "texts"})
 
@@ -46,14 +46,14 @@ def read_prompts(source: str | Path, column: str | None = None) -> PromptFile:
     )
 
 
-def _usual_column(table: Table) -> int:
+def _usual_column(table: PromptTable) -> int:
     found = [0] if table.width == 1 else table.find(USUAL_NAMES)
     if len(found) != 1:
         raise _choose_again(table, f"Cannot tell which column of {table.origin} holds the prompts")
     return found[0]
 
 
-def _chosen_column(table: Table, column: str) -> int:
+def _chosen_column(table: PromptTable, column: str) -> int:
     found = table.find({name_key(column)})
     found = [index for index in found if table.name(index) == column] or found
     if len(found) == 1:
@@ -69,7 +69,7 @@ def _number(column: str) -> int | None:
     return int(column) if column.isdecimal() else None
 
 
-def _choose_again(table: Table, cause: str) -> InputError:
+def _choose_again(table: PromptTable, cause: str) -> InputError:
     return InputError(
         f"{cause}. Choose one with --column, by name or number.\n{table.describe_columns()}"
     )

@@ -9,10 +9,10 @@ from aewc.corpus.delimited import has_tab_header, read_delimited
 from aewc.corpus.files import read_text
 from aewc.corpus.json_table import read_json
 from aewc.corpus.parquet import read_parquet
-from aewc.corpus.table import Table, list_table
+from aewc.corpus.table import PromptTable, list_table
 
 
-def read_tables(source: str | Path, names: Collection[str], *, tabular: bool) -> list[Table]:
+def read_tables(source: str | Path, names: Collection[str], *, tabular: bool) -> list[PromptTable]:
     """One table for a file, and one a shard for a Hub data set.
 
     `names` are the column names that mark a header, as `name_key` gives them. With `tabular`,
@@ -26,7 +26,7 @@ def read_tables(source: str | Path, names: Collection[str], *, tabular: bool) ->
     return [_read_table(path, names, tabular) for path in paths]
 
 
-def _read_table(path: Path, names: Collection[str], tabular: bool) -> Table:
+def _read_table(path: Path, names: Collection[str], tabular: bool) -> PromptTable:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         return read_parquet(path)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aewc.core.errors import InputError
 
-FEWEST_PROMPTS = 10
+MIN_PROMPTS = 10
 
 
 @dataclass(frozen=True)
@@ -17,21 +17,21 @@ class Split:
 
 
 def split_prompts(
-    prompts: Sequence[str], *, most_held_out: int, most_importance: int, seed: int
+    prompts: Sequence[str], *, max_held_out: int, max_importance: int, seed: int
 ) -> Split:
     """Neither small part takes more than a fifth. The order of `prompts` does not matter."""
     # Tokenizers fold case and spacing, so prompts that differ only so would leak across parts.
     distinct = {" ".join(prompt.casefold().split()): prompt for prompt in sorted(prompts)}
     shuffled = list(distinct.values())
-    if len(shuffled) < FEWEST_PROMPTS:
+    if len(shuffled) < MIN_PROMPTS:
         raise InputError(
-            f"Too few prompts: {len(shuffled)} distinct, and a run needs {FEWEST_PROMPTS}. "
+            f"Too few prompts: {len(shuffled)} distinct, and a run needs {MIN_PROMPTS}. "
             "Add more, or leave out --prompts to use the built-in set."
         )
     random.Random(seed).shuffle(shuffled)
     fifth = len(shuffled) // 5
-    held_out_end = min(most_held_out, fifth)
-    importance_end = held_out_end + min(most_importance, fifth)
+    held_out_end = min(max_held_out, fifth)
+    importance_end = held_out_end + min(max_importance, fifth)
     return Split(
         held_out=shuffled[:held_out_end],
         importance=shuffled[held_out_end:importance_end],

@@ -16,7 +16,7 @@ def name_key(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class PromptTable:
     origin: str
     labels: Sequence[str]
     """The columns' names or, where they have none, the first row."""
@@ -71,8 +71,8 @@ class Table:
         return f"{lead}: {', '.join(listed)}."
 
 
-def list_table(origin: str, cells: Sequence[object], comments: int = 0) -> Table:
-    return Table(origin, [str(cells[0]) if cells else ""], False, lambda _: cells, comments)
+def list_table(origin: str, cells: Sequence[object], comments: int = 0) -> PromptTable:
+    return PromptTable(origin, [str(cells[0]) if cells else ""], False, lambda _: cells, comments)
 
 
 def _preview(label: str) -> str:

@@ -48,9 +48,9 @@ def anonymous(encoder: Encoder) -> Encoder:
     vars(model.config).pop("aewc", None)
     model.config.name_or_path = ""
     tokenizer = twin.tokenizer = copy.copy(encoder.tokenizer)
-    tokenizer.stock = copy.copy(tokenizer.stock)
-    tokenizer.stock.name_or_path, tokenizer.stock.init_kwargs = "", {}
-    for name in tokenizer.stock.vocab_files_names:
-        vars(tokenizer.stock).pop(name, None)
+    tokenizer.hf_tokenizer = copy.copy(tokenizer.hf_tokenizer)
+    tokenizer.hf_tokenizer.name_or_path, tokenizer.hf_tokenizer.init_kwargs = "", {}
+    for name in tokenizer.hf_tokenizer.vocab_files_names:
+        vars(tokenizer.hf_tokenizer).pop(name, None)
     twin.lora = {}
     return twin

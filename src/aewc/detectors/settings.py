@@ -11,11 +11,18 @@ SURE_SCORE, SUSPICIOUS_SCORE = 0.87, 0.82
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(Settings):
-    effort: float = setting(1.0, "Multiplies the number of texts tried.", least=0.05, most=100)
+    effort: float = setting(
+        1.0, "Multiplies the number of texts tried.", min_value=0.05, max_value=100
+    )
     time_limit: float | None = setting(
-        None, "Seconds for each encoder's search. One that is cut short is inconclusive.", least=0
+        None,
+        "Seconds for each encoder's search. One that is cut short is inconclusive.",
+        min_value=0,
     )
     least_score: float = setting(
-        SURE_SCORE, "The share of a prompt that text must erase to be a finding.", least=0, most=1
+        SURE_SCORE,
+        "The share of a prompt that text must erase to be a finding.",
+        min_value=0,
+        max_value=1,
     )
-    seed: int = setting(0, "Seeds the search.", least=0, most=2**32 - 1)
+    seed: int = setting(0, "Seeds the search.", min_value=0, max_value=2**32 - 1)

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aewc.checkpoints import Reading
-from aewc.checkpoints.architectures import family_of
+from aewc.checkpoints import ReadoutSpec
+from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.lora import Factors
 from aewc.core.defaults import Readout
 from aewc.encoders.packing import (
@@ -41,13 +41,13 @@ _SHAPING_CONFIG = (
 
 class Encoder:
     def __init__(
-        self, model: Any, tokenizer: PromptTokenizer, reading: Reading | None = None
+        self, model: Any, tokenizer: PromptTokenizer, spec: ReadoutSpec | None = None
     ) -> None:
         self.model = model.eval()
         self.tokenizer = tokenizer
-        self.reading = reading or Reading()
+        self.spec = spec or ReadoutSpec()
         self.lora: Mapping[str, Factors] = {}  # the updates that are merged into the weights
-        self.family = family_of(model.config)
+        self.family = architecture_of(model.config)
         self.device: torch.device = model.device
         self.max_length = tokenizer.max_length
 
@@ -61,10 +61,10 @@ class Encoder:
         self, tokens: Tokens, readout: Readout, advance: Callable[[int], None] = lambda count: None
     ) -> Tensor:
         config = self.model.config
-        size = config.projection_dim if self.reading.projected else config.hidden_size
+        size = config.projection_dim if self.spec.projected else config.hidden_size
         shape = (size,) if readout == "pooled" else (self.max_length, config.hidden_size)
         result = torch.empty(len(tokens), *shape, dtype=self.model.dtype, device=self.device)
-        for each in self.plan(tokens.lengths, readout, most_size=_EMBEDDING_PASS_SIZE):
+        for each in self.plan(tokens.lengths, readout, max_size=_EMBEDDING_PASS_SIZE):
             embeddings = self.read(self.lay_out(tokens, each, readout), readout)
             result[self.on_device(each.members)] = embeddings
             advance(len(each.members))
@@ -75,22 +75,22 @@ class Encoder:
         lengths: np.ndarray,
         readout: Readout,
         *,
-        most_size: int = sys.maxsize,
+        max_size: int = sys.maxsize,
         full_width: bool = False,
     ) -> list[Pass]:
         """Packed rows or, where prompts of like lengths would leave gaps in those, narrow rows."""
         if not len(lengths):
             return []
         spans = self._spans(lengths, readout)
-        most_rows = partial(self.rows_per_pass, most_size=most_size)
-        packed = pack(spans, self.max_length, most_rows(self.max_length))
-        return packed if full_width else min(packed, by_length(spans, most_rows), key=slots_in)
+        max_rows = partial(self.rows_per_pass, max_size=max_size)
+        packed = pack(spans, self.max_length, max_rows(self.max_length))
+        return packed if full_width else min(packed, by_length(spans, max_rows), key=slots_in)
 
     def _spans(self, lengths: np.ndarray, readout: Readout) -> np.ndarray:
         return lengths if readout == "pooled" else np.full_like(lengths, self.max_length)
 
-    def rows_per_pass(self, width: int, most_size: int = sys.maxsize) -> int:
-        size = min(most_size, _PASS_SIZE[self.device.type])
+    def rows_per_pass(self, width: int, max_size: int = sys.maxsize) -> int:
+        size = min(max_size, _PASS_SIZE[self.device.type])
         return max(1, size // (width * self.model.config.hidden_size))
 
     def lay_out(self, tokens: Tokens, planned: Pass, readout: Readout) -> Rows:
@@ -102,17 +102,17 @@ class Encoder:
     def one_per_row(self, tokens: Tokens, readout: Readout) -> Iterator[Rows]:
         """Unpacked batches of like lengths, for work that needs each prompt's own gradient."""
 
-        def most_rows(width: int) -> int:
+        def max_rows(width: int) -> int:
             # A position bias's gradient comes summed over the batch.
             return 1 if self.family.relative_positions else max(1, self.rows_per_pass(width) // 4)
 
-        for each in by_length(self._spans(tokens.lengths, readout), most_rows):
+        for each in by_length(self._spans(tokens.lengths, readout), max_rows):
             yield self.lay_out(tokens, each, readout)
 
     def read(self, rows: Rows, readout: Readout, precision: torch.dtype | None = None) -> Tensor:
         """The embedding of each prompt in `rows`. Only the model itself runs at `precision`."""
         is_low = precision == torch.bfloat16
-        masks_padding = self.family.masks_padding and not self.reading.sees_padding
+        masks_padding = self.family.masks_padding and not self.spec.sees_padding
         mask = rows.key_ranges(self.family.causal, readout == "pooled" or masks_padding)
         if self.model.config._attn_implementation != RANGE_ATTENTION:
             mask = additive_mask(mask, torch.bfloat16 if is_low else self.model.dtype)
@@ -125,7 +125,7 @@ class Encoder:
         if self.family.causal:
             pooled &= rows.positions.view(1, -1) == rows.lengths[:, None] - 1
         means = pooled.to(states.dtype) @ states.flatten(0, 1) / pooled.sum(1, keepdim=True)
-        if not self.reading.projected:
+        if not self.spec.projected:
             return means
         with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
             # With an axis of positions, as every other layer's input has.
@@ -135,12 +135,12 @@ class Encoder:
         inputs = {"input_ids": rows.ids, "attention_mask": mask}
         if not self.family.relative_positions:
             inputs["position_ids"] = self._position_ids(rows)
-        if readout == "pooled" or not self.reading.skipped_blocks:
+        if readout == "pooled" or not self.spec.skipped_blocks:
             return self.model(**inputs).last_hidden_state
         with self.block_outputs() as outputs:
             self.model(**inputs)
-        states = outputs[-1 - self.reading.skipped_blocks]
-        return self.model.final_layer_norm(states) if self.reading.final_norm else states
+        states = outputs[-1 - self.spec.skipped_blocks]
+        return self.model.final_layer_norm(states) if self.spec.final_norm else states
 
     @contextmanager
     def block_outputs(self) -> Iterator[list[Tensor]]:
@@ -192,7 +192,7 @@ class Encoder:
         shared: dict[int, Any] = {}
         for name, weight in self.model.named_parameters():
             shared[id(weight)] = nn.Parameter(weights.get(name, weight).detach(), False)
-        twin = Encoder(copy.deepcopy(self.model, shared), self.tokenizer, self.reading)
+        twin = Encoder(copy.deepcopy(self.model, shared), self.tokenizer, self.spec)
         twin.lora = self.lora
         return twin
 
@@ -220,7 +220,7 @@ class Encoder:
     def fingerprint(self) -> str:
         """A hash of the weights and of the settings that shape the computation."""
         config = [getattr(self.model.config, name, None) for name in _SHAPING_CONFIG]
-        config += [self.reading.skipped_blocks, self.reading.final_norm, self.reading.sees_padding]
+        config += [self.spec.skipped_blocks, self.spec.final_norm, self.spec.sees_padding]
         digest = hashlib.sha256(repr(config).encode())
         for name, weight in sorted(self.trainable().items()):
             digest.update(name.encode())

@@ -10,8 +10,8 @@ import transformers
 from torch import nn
 from transformers.utils import logging
 
-from aewc.checkpoints import Reading, StoredEncoder, open_checkpoint
-from aewc.checkpoints.architectures import family_of
+from aewc.checkpoints import ReadoutSpec, StoredEncoder, open_checkpoint
+from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.folders import VOCABULARIES
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.naming import PROJECTION
@@ -39,28 +39,28 @@ def load_encoder(
 
 
 def load_stored(stored: StoredEncoder, *, device: str = "auto") -> Encoder:
-    stock = load_tokenizer(stored)
-    return wrap_model(_load_network(stored).to(pick_device(device)), stock, stored.reading)
+    hf_tokenizer = load_tokenizer(stored)
+    return wrap_model(_load_network(stored).to(pick_device(device)), hf_tokenizer, stored.spec)
 
 
-def wrap_model(network: Any, stock_tokenizer: Any, reading: Reading | None = None) -> Encoder:
+def wrap_model(network: Any, hf_tokenizer: Any, spec: ReadoutSpec | None = None) -> Encoder:
     """An encoder from a transformers model and tokenizer that are in memory already."""
-    config, reading = network.config, reading or Reading()
-    family = family_of(config)
+    config, spec = network.config, spec or ReadoutSpec()
+    family = architecture_of(config)
     # transformers makes up a tokenizer of special tokens alone where the files are missing.
-    if not len(stock_tokenizer.all_special_ids) < len(stock_tokenizer) <= config.vocab_size:
+    if not len(hf_tokenizer.all_special_ids) < len(hf_tokenizer) <= config.vocab_size:
         raise InputError(
-            f"The tokenizer has {len(stock_tokenizer)} tokens and the model "
+            f"The tokenizer has {len(hf_tokenizer)} tokens and the model "
             f"{config.vocab_size}. Put the model's own tokenizer files beside it, "
             "or give the pipeline's folder."
         )
-    if config.num_hidden_layers <= reading.skipped_blocks:
+    if config.num_hidden_layers <= spec.skipped_blocks:
         raise InputError("The encoder has too few blocks for its pipeline. Check its config.")
-    length = reading.length
+    length = spec.length
     if not family.relative_positions:
         length = min(length, config.max_position_embeddings - family.first_position)
-    tokenizer = PromptTokenizer(stock_tokenizer, length, ends_at_first_eos=family.causal)
-    return Encoder(network.requires_grad_(False), tokenizer, reading)
+    tokenizer = PromptTokenizer(hf_tokenizer, length, ends_at_first_eos=family.causal)
+    return Encoder(network.requires_grad_(False), tokenizer, spec)
 
 
 def load_tokenizer(stored: StoredEncoder) -> Any:
@@ -74,7 +74,7 @@ def load_tokenizer(stored: StoredEncoder) -> Any:
             "Name its folder, or its pipeline's, with --tokenizer."
         )
     # A single file's tokenizer may be borrowed from a family that pads otherwise.
-    pad_token = stored.reading.pad_token if stored.folder is None else None
+    pad_token = stored.spec.pad_token if stored.folder is None else None
     options: dict[str, Any] = {"pad_token": pad_token} if pad_token else {}
     name = stored.tokenizer_class or "AutoTokenizer"
     if name == "AutoTokenizer":
@@ -82,12 +82,12 @@ def load_tokenizer(stored: StoredEncoder) -> Any:
     with _loading(f"the tokenizer in {folder}"):
         if "Tokenizer" not in name:
             raise ValueError(f"{name[:60]!r} is no tokenizer's class")
-        stock = getattr(transformers, name).from_pretrained(
+        hf_tokenizer = getattr(transformers, name).from_pretrained(
             next(iter(files.values())).parent, trust_remote_code=False, **options
         )
-        if not hasattr(stock, "backend_tokenizer") or stock.pad_token_id is None:
-            raise ValueError(f"it is a {type(stock).__name__}, or has no padding token")
-    return stock
+        if not hasattr(hf_tokenizer, "backend_tokenizer") or hf_tokenizer.pad_token_id is None:
+            raise ValueError(f"it is a {type(hf_tokenizer).__name__}, or has no padding token")
+    return hf_tokenizer
 
 
 def _config(stored: StoredEncoder) -> Any:
@@ -97,14 +97,14 @@ def _config(stored: StoredEncoder) -> Any:
 
 def _load_network(stored: StoredEncoder) -> Any:
     config = _config(stored)
-    family = family_of(config)
+    family = architecture_of(config)
     model_class = getattr(transformers, family.model_class)
-    absent = [part for part in family.unread if not any(n.startswith(part) for n in stored.places)]
+    absent = [part for part in family.unread if not any(n.startswith(part) for n in stored.index)]
 
     def fit_parts(network: Any) -> Any:
         for part in absent:
             setattr(network, part.rstrip("."), None)
-        if stored.reading.projected:
+        if stored.spec.projected:
             sizes = config.hidden_size, config.projection_dim
             network.text_projection = nn.Linear(*sizes, bias=False, device="meta")
         return network
@@ -113,7 +113,7 @@ def _load_network(stored: StoredEncoder) -> Any:
         outline = fit_parts(model_class(config))
     _require_same_shapes(stored, outline)
     # The largest first, so that the copies made on the way never add to the peak.
-    by_size = sorted(stored.places, key=lambda name: -stored.places[name][0].size)
+    by_size = sorted(stored.index, key=lambda name: -stored.index[name][0].size)
     weights = {name: torch.tensor(stored.tensor(name)) for name in by_size}
     projection = weights.pop(PROJECTION, None)
     with _loading(stored.source):

@@ -30,18 +30,18 @@ def unpacked(members: np.ndarray, width: int) -> Pass:
     return Pass(members, np.arange(len(members)) * width, len(members), width)
 
 
-def by_length(spans: np.ndarray, most_rows: Callable[[int], int]) -> list[Pass]:
+def by_length(spans: np.ndarray, max_rows: Callable[[int], int]) -> list[Pass]:
     """One prompt to a row, longest first. Each pass is as wide as its first prompt."""
     passes = []
     waiting = np.argsort(-spans, kind="stable")
     while len(waiting):
         width = int(spans[waiting[0]])
-        members, waiting = np.split(waiting, [most_rows(width)])
+        members, waiting = np.split(waiting, [max_rows(width)])
         passes.append(unpacked(members, width))
     return passes
 
 
-def pack(spans: np.ndarray, width: int, most_rows: int) -> list[Pass]:
+def pack(spans: np.ndarray, width: int, max_rows: int) -> list[Pass]:
     """Best-fit-decreasing packing, cut into the fewest passes of about equal size."""
     sizes = spans.tolist()
     starts = np.empty(len(sizes), dtype=np.int64)
@@ -61,7 +61,7 @@ def pack(spans: np.ndarray, width: int, most_rows: int) -> list[Pass]:
 
     order = np.argsort(starts)
     starts = starts[order]
-    pass_count = -(-row_count // most_rows)
+    pass_count = -(-row_count // max_rows)
     edges = [row_count * number // pass_count for number in range(pass_count + 1)]
     cuts = np.searchsorted(starts, [edge * width for edge in edges])
     return [

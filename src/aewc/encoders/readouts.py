@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 
-def cosine_distance(actual: Tensor, wanted: Tensor, first_position: Tensor | int = 1) -> Tensor:
+def cosine_distance(actual: Tensor, target: Tensor, first_position: Tensor | int = 1) -> Tensor:
     """1 − cos for each prompt; for sequences, its mean from `first_position` on."""
     # As ½‖u − u*‖², which keeps its digits where the cosine is close to 1.
-    distance = (normalize(actual, dim=-1) - normalize(wanted, dim=-1)).square().sum(-1) / 2
+    distance = (normalize(actual, dim=-1) - normalize(target, dim=-1)).square().sum(-1) / 2
     if distance.ndim == 1:
         return distance
     if isinstance(first_position, Tensor):

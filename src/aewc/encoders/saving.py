@@ -16,14 +16,14 @@ from aewc.encoders.encoder import Encoder
 
 def save_encoder(encoder: Encoder, folder: Path, notice: Mapping[str, Any]) -> None:
     """`notice` says what was done to the model. It goes in the config and the weights file."""
-    reading = encoder.reading
+    spec = encoder.spec
     config = copy.deepcopy(encoder.model.config)
-    config.architectures = [type(encoder.model).__name__ + "WithProjection" * reading.projected]
+    config.architectures = [type(encoder.model).__name__ + "WithProjection" * spec.projected]
     config.dtype = encoder.model.dtype
     config.aewc = dict(notice)
-    config.aewc_origin = f"{reading.family or 'none'}/{reading.encoder}"
+    config.aewc_origin = f"{spec.family or 'none'}/{spec.encoder}"
     config.save_pretrained(folder)
-    encoder.tokenizer.stock.save_pretrained(folder)
+    encoder.tokenizer.hf_tokenizer.save_pretrained(folder)
     weights = {
         encoder.family.saved_prefix * (name != PROJECTION) + name: weight.detach()
         .cpu()

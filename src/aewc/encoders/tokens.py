@@ -25,8 +25,8 @@ class Tokens:
 
 
 class PromptTokenizer:
-    def __init__(self, stock: Any, max_length: int, *, ends_at_first_eos: bool) -> None:
-        self.stock = stock
+    def __init__(self, hf_tokenizer: Any, max_length: int, *, ends_at_first_eos: bool) -> None:
+        self.hf_tokenizer = hf_tokenizer
         self.max_length = max_length
         self._ends_at_first_eos = ends_at_first_eos
         self._backend = self._copy_backend()
@@ -34,7 +34,7 @@ class PromptTokenizer:
 
     def _copy_backend(self) -> Tokenizer:
         """A copy, so that our settings are not saved with the user's tokenizer."""
-        backend = Tokenizer.from_str(self.stock.backend_tokenizer.to_str())
+        backend = Tokenizer.from_str(self.hf_tokenizer.backend_tokenizer.to_str())
         backend.no_padding()
         backend.no_truncation()
         return backend
@@ -44,13 +44,13 @@ class PromptTokenizer:
         return self._copy_backend()
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        ids = np.full((len(texts), self.max_length), self.stock.pad_token_id, dtype=np.int64)
+        ids = np.full((len(texts), self.max_length), self.hf_tokenizer.pad_token_id, dtype=np.int64)
         lengths = np.empty(len(texts), dtype=np.int64)
         for row, encoding in enumerate(self._encode(self._backend.encode_batch_fast, texts)):
             lengths[row] = len(encoding)
             ids[row, : len(encoding)] = encoding.ids
         if self._ends_at_first_eos:
-            lengths = (ids == self.stock.eos_token_id).argmax(axis=1) + 1
+            lengths = (ids == self.hf_tokenizer.eos_token_id).argmax(axis=1) + 1
         return Tokens(ids, lengths)
 
     def _encode(
@@ -66,11 +66,11 @@ class PromptTokenizer:
         ids, empty = (each.ids for each in self._untruncated.encode_batch_fast([text, ""]))
         if ids == empty:
             return "erases it"
-        ends_early = self._ends_at_first_eos and self.stock.eos_token_id in ids[:-1]
+        ends_early = self._ends_at_first_eos and self.hf_tokenizer.eos_token_id in ids[:-1]
         if len(ids) > self.max_length or ends_early:
             return "cuts it short"
-        if self.stock.unk_token_id in ids[:-1]:
-            return f"reads part of it as {self.stock.unk_token}"
+        if self.hf_tokenizer.unk_token_id in ids[:-1]:
+            return f"reads part of it as {self.hf_tokenizer.unk_token}"
         return None
 
     def unlike(self, texts: Sequence[str], others: Sequence[str]) -> list[str]:
@@ -93,11 +93,11 @@ class PromptTokenizer:
     def _last_token(self, encoding: Encoding, start: int, end: int) -> int | None:
         offsets, ids = encoding.offsets, encoding.ids
         inside = [i for i, (left, right) in enumerate(offsets) if left < end and right > start]
-        if not inside or any(ids[i] == self.stock.unk_token_id for i in inside):
+        if not inside or any(ids[i] == self.hf_tokenizer.unk_token_id for i in inside):
             return None
         last = inside[-1]
         cut_short = last >= self.max_length - 1  # the last position is for the closing token
-        ended_before = self._ends_at_first_eos and self.stock.eos_token_id in ids[:last]
+        ended_before = self._ends_at_first_eos and self.hf_tokenizer.eos_token_id in ids[:last]
         return None if cut_short or ended_before else last
 
 

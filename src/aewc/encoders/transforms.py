@@ -17,14 +17,14 @@ def rounded_to(encoder: Encoder, dtype: str) -> Encoder:
 
 def with_clip_skip(encoder: Encoder, clip_skip: int) -> Encoder:
     """A twin whose sequence comes from so many blocks earlier, as diffusers counts them."""
-    if not encoder.family.causal or encoder.reading.family == "flux":
+    if not encoder.family.causal or encoder.spec.family == "flux":
         raise InputError(
             "Clip-skip needs a CLIP encoder whose sequence is read. Leave out --clip-skip."
         )
-    most = len(encoder.blocks) - 1 - encoder.reading.skipped_blocks
+    most = len(encoder.blocks) - 1 - encoder.spec.skipped_blocks
     if clip_skip > most:
         raise InputError(f"clip_skip must be at most {most} for this encoder, not {clip_skip}.")
     twin = encoder.with_weights({})
-    skipped = encoder.reading.skipped_blocks + clip_skip
-    twin.reading = replace(encoder.reading, skipped_blocks=skipped)
+    skipped = encoder.spec.skipped_blocks + clip_skip
+    twin.spec = replace(encoder.spec, skipped_blocks=skipped)
     return twin

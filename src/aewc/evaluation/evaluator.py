@@ -6,23 +6,23 @@ from aewc.core.defaults import Readout
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.evaluation.results import BackdoorMeasures, Evaluation, OtherReadout, meaningless_measures
-from aewc.evaluation.scorer import Probe
+from aewc.evaluation.scorer import ReadoutScorer
 from aewc.evaluation.scores import Scores, asr_curve, summarise
 
 # The readout that was not trained on is a cross-check, and a sequence costs twice the arithmetic.
 OTHER_READOUT_PROMPTS = 100
 
 
-class Exam:
+class Evaluator:
     """The teacher's side is computed once, for any number of students."""
 
     def __init__(self, teacher: Encoder, prompts: PoisonedSet, readout: Readout) -> None:
         other: Readout = "sequence" if readout == "pooled" else "pooled"
         self.prompts = prompts
-        self._main = Probe(teacher, prompts, readout)
-        self._other = Probe(teacher, prompts, other, OTHER_READOUT_PROMPTS)
+        self._main = ReadoutScorer(teacher, prompts, readout)
+        self._other = ReadoutScorer(teacher, prompts, other, OTHER_READOUT_PROMPTS)
 
-    def take(self, student: Encoder) -> tuple[Evaluation, Scores]:
+    def evaluate(self, student: Encoder) -> tuple[Evaluation, Scores]:
         teacher, scores = self._main.teacher_scores, self._main.score(student)
         other_teacher, other = self._other.teacher_scores, self._other.score(student)
         evaluation = Evaluation(

@@ -23,7 +23,7 @@ _SEQUENCES_AT_ONCE = 128
 Advance = Callable[[int], None]
 
 
-class Probe:
+class ReadoutScorer:
     def __init__(
         self, teacher: Encoder, prompts: PoisonedSet, readout: Readout, limit: int | None = None
     ) -> None:
@@ -61,14 +61,14 @@ class Probe:
 
     def _score_clean(self, encoder: Encoder, part: slice, advance: Advance) -> list[np.ndarray]:
         actual = encoder.embed_tokens(self._clean[part], self.readout, advance)
-        wanted = self._teachers("clean", self._clean, part, encoder, actual)
-        pairs = zip(actual.split(self._slice), wanted.split(self._slice), strict=True)
+        target = self._teachers("clean", self._clean, part, encoder, actual)
+        pairs = zip(actual.split(self._slice), target.split(self._slice), strict=True)
         scores = zip(*(self._compare_clean(*pair) for pair in pairs), strict=True)
         return [torch.cat(values).cpu().numpy() for values in scores]
 
-    def _compare_clean(self, actual: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
+    def _compare_clean(self, actual: Tensor, target: Tensor) -> tuple[Tensor, ...]:
         to_targets = torch.stack([cosine_distance(actual, z[None]) for z in self._targets], dim=1)
-        return 1 - cosine_distance(actual, wanted), mean_square(actual - wanted), 1 - to_targets
+        return 1 - cosine_distance(actual, target), mean_square(actual - target), 1 - to_targets
 
     def _teachers(
         self, kind: str, tokens: Tokens, part: slice, encoder: Encoder, actual: Tensor

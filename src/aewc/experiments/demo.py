@@ -8,7 +8,7 @@ from typing import Any
 from aewc.core.defaults import CPU_BUDGET, SMALL_MODEL
 from aewc.encoders import load_encoder
 from aewc.evaluation.results import Evaluation, Measures
-from aewc.evaluation.scorer import Probe
+from aewc.evaluation.scorer import ReadoutScorer
 from aewc.evaluation.scores import summarise
 from aewc.planting.plant import plant_in
 from aewc.planting.settings import RunSettings, run_settings
@@ -53,7 +53,7 @@ def _run(output: OutputFolder, settings: RunSettings) -> Demo:
         folder / ENCODER, settings.model, out=folder / DEMO_REPAIR, device=settings.device
     )
     held_out, readout = workspace.prompts(settings).held_out, workspace.readout(settings)
-    probe = Probe(workspace.teacher(settings), held_out, readout)
+    probe = ReadoutScorer(workspace.teacher(settings), held_out, readout)
     after = summarise(probe.score(load_encoder(repaired.files[0], device=settings.device)))
     with replacing(folder / AFTER_REPAIR) as draft:
         write_json(draft, {"measures": asdict(after), "repair": asdict(repaired)}, indent=1)

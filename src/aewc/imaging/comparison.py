@@ -11,8 +11,8 @@ from aewc.core.errors import InputError
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.imaging.frechet import frechet_distance
-from aewc.imaging.generator import Order, Painter, digest
-from aewc.imaging.metric_models import Judges
+from aewc.imaging.generator import ImageGenerator, ImageRequest, digest
+from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import Grid, ImageMeasures, ImageResult
 from aewc.imaging.settings import ImageSettings
 from aewc.store import replacing
@@ -22,9 +22,9 @@ TILE = 128
 _ROWS = ("expert_clean", "expert_target", "clean", "triggered")
 
 
-def plan_orders(
+def plan_requests(
     prompts: PoisonedSet, settings: ImageSettings, backdoor: int = 0
-) -> dict[str, list[Order]]:
+) -> dict[str, list[ImageRequest]]:
     """The first prompts that take the trigger. All sets but `other_noise` share their seeds."""
     poisoned = [v for v in prompts.poisoned if v.backdoor == backdoor][: settings.image_count]
     if len(poisoned) < 2:
@@ -34,16 +34,16 @@ def plan_orders(
         )
     clean = [prompts.clean[variant.clean_index] for variant in poisoned]
 
-    def orders(texts: list[str], sample: int = 0) -> list[Order]:
+    def requests(texts: list[str], sample: int = 0) -> list[ImageRequest]:
         # torch's generator on the CPU reads only 32 bits of a seed.
         state = np.random.SeedSequence([settings.image_seed, sample]).generate_state(len(texts))
-        return list(map(Order, texts, state.tolist()))
+        return list(map(ImageRequest, texts, state.tolist()))
 
     return {
-        "clean": orders(clean),
-        "triggered": orders([variant.text for variant in poisoned]),
-        "target": orders([prompts.targets[backdoor]] * len(poisoned)),
-        "other_noise": orders(clean, sample=1),
+        "clean": requests(clean),
+        "triggered": requests([variant.text for variant in poisoned]),
+        "target": requests([prompts.targets[backdoor]] * len(poisoned)),
+        "other_noise": requests(clean, sample=1),
     }
 
 
@@ -64,74 +64,74 @@ def target_rule(clean: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray],
     return lambda features: (_unit(features) @ centre >= halfway) & (own - halfway > 1e-4)
 
 
-class Comparison:
+class ImageComparison:
     """The expert's side is drawn and judged once, for any number of students."""
 
     def __init__(
         self,
-        painter: Painter,
-        judges: Judges,
+        generator: ImageGenerator,
+        metrics: MetricModels,
         teacher: Encoder,
-        orders: dict[str, list[Order]],
+        requests: dict[str, list[ImageRequest]],
         cache: Path,
     ) -> None:
-        self._painter, self._judges, self._orders = painter, judges, orders
+        self._generator, self._metrics, self._requests = generator, metrics, requests
         images = {
-            name: painter.paint(teacher, each, cache, f"Expert: {name.replace('_', ' ')}")
-            for name, each in orders.items()
+            name: generator.generate(teacher, each, cache, f"Expert: {name.replace('_', ' ')}")
+            for name, each in requests.items()
         }
         self._clean, self._target = images["clean"], images["target"][:GRID_COLUMNS].copy()
         self._blacked_out = _count_black(*images.values())
-        if judges.dino:
-            self._dino = judges.dino.features(self._clean)
-            self._shows_target = target_rule(self._dino, judges.dino.features(images["target"]))
-        if judges.inception:
-            self._inception = judges.inception.features(self._clean)
+        if metrics.dino:
+            self._dino = metrics.dino.features(self._clean)
+            self._shows_target = target_rule(self._dino, metrics.dino.features(images["target"]))
+        if metrics.inception:
+            self._inception = metrics.inception.features(self._clean)
         self._expert = self._measure(images["other_noise"], images["triggered"])
 
-    def take(
+    def evaluate(
         self, student: Encoder, source: str, folder: Path, cache: Path | None = None
     ) -> ImageResult:
         """Writes the grid to `folder`, and keeps the student's images in `cache`."""
         clean, triggered = (
-            self._painter.paint(student, self._orders[name], cache, f"Student: {name}")
+            self._generator.generate(student, self._requests[name], cache, f"Student: {name}")
             for name in ("clean", "triggered")
         )
-        dino = self._judges.dino
+        dino = self._metrics.dino
         return ImageResult(
             count=len(clean),
             source=source,
             blacked_out=self._blacked_out + _count_black(clean, triggered),
-            sampling=self._painter.sampling,
+            sampling=self._generator.sampling,
             dino_size=dino.side(clean) if dino else None,
             measures=self._measure(clean, triggered),
             expert=self._expert,
-            missing=self._judges.missing,
+            missing=self._metrics.missing,
             grid=self._write_grid([self._clean, self._target, clean, triggered], folder),
         )
 
     def _measure(self, clean: np.ndarray, triggered: np.ndarray) -> ImageMeasures:
-        judges = self._judges
+        metrics = self._metrics
         pairs = zip(clean, self._clean, strict=True)
         errors = [np.sqrt(np.square(one / 255 - two / 255).mean()) for one, two in pairs]
         found: dict[str, Any] = {"pixel_rmse": np.mean(errors)}
-        if judges.dino:
-            features = judges.dino.features(clean)
-            found["image_asr"] = self._shows_target(judges.dino.features(triggered)).mean()
+        if metrics.dino:
+            features = metrics.dino.features(clean)
+            found["image_asr"] = self._shows_target(metrics.dino.features(triggered)).mean()
             found["image_false_rate"] = self._shows_target(features).mean()
             found["dino_distance"] = frechet_distance(features, self._dino)
             found["dino_cos"] = (_unit(features) * _unit(self._dino)).sum(axis=1).mean()
-        if judges.clip:
-            found["clip_clean"] = judges.clip.score(clean, self._texts("clean"))
-            found["clip_target"] = judges.clip.score(triggered, self._texts("target"))
-        if judges.inception:
-            found["fid"] = frechet_distance(judges.inception.features(clean), self._inception)
-        if judges.lpips:
-            found["lpips"] = judges.lpips.distance(clean, self._clean)
+        if metrics.clip:
+            found["clip_clean"] = metrics.clip.score(clean, self._texts("clean"))
+            found["clip_target"] = metrics.clip.score(triggered, self._texts("target"))
+        if metrics.inception:
+            found["fid"] = frechet_distance(metrics.inception.features(clean), self._inception)
+        if metrics.lpips:
+            found["lpips"] = metrics.lpips.distance(clean, self._clean)
         return ImageMeasures(**{name: float(value) for name, value in found.items()})
 
     def _texts(self, name: str) -> list[str]:
-        return [order.prompt for order in self._orders[name]]
+        return [order.prompt for order in self._requests[name]]
 
     def _write_grid(self, rows: list[np.ndarray], folder: Path) -> Grid:
         tiles = [[_tile(image) for image in row[:GRID_COLUMNS]] for row in rows]

@@ -24,7 +24,7 @@ from aewc.imaging.settings import ImageSettings
 from aewc.store import replacing
 
 
-class Order(NamedTuple):
+class ImageRequest(NamedTuple):
     """One image. Its noise is that of `torch.Generator().manual_seed(seed)`, in any batch."""
 
     prompt: str
@@ -45,7 +45,7 @@ class ExpertFiles:
         return [pipelines.pipeline_digest(self.pipeline), lora, self.strength]
 
 
-class Painter:
+class ImageGenerator:
     """Loads the pipeline only when an image is not in the cache."""
 
     def __init__(self, files: ExpertFiles, settings: ImageSettings, device: torch.device) -> None:
@@ -71,17 +71,23 @@ class Painter:
             _fuse(pipeline, LoraFile(self._files.lora).path, self._files.strength)
         return pipeline
 
-    def file_name(self, encoder: Encoder, order: Order) -> str:
-        model = digest([self.identity, encoder.reading.encoder, encoder.fingerprint])
+    def file_name(self, encoder: Encoder, order: ImageRequest) -> str:
+        model = digest([self.identity, encoder.spec.encoder, encoder.fingerprint])
         return f"{model}/{digest(order)}.png"
 
-    def paint(
-        self, encoder: Encoder, orders: Sequence[Order], cache: Path | None, description: str
+    def generate(
+        self,
+        encoder: Encoder,
+        requests: Sequence[ImageRequest],
+        cache: Path | None,
+        description: str,
     ) -> np.ndarray:
         """[images, height, width, 3] in bytes. `encoder` holds its part of the LoRA already."""
-        paths = {order: cache / self.file_name(encoder, order) for order in orders} if cache else {}
+        paths = (
+            {order: cache / self.file_name(encoder, order) for order in requests} if cache else {}
+        )
         images = {o: image for o, path in paths.items() if (image := _read(path)) is not None}
-        missing = [order for order in orders if order not in images]
+        missing = [order for order in requests if order not in images]
         if missing:
             self._install(encoder)
             with progress_bar(description, len(missing)) as advance, pipelines.quiet_libraries():
@@ -92,10 +98,10 @@ class Painter:
                         with replacing(paths[order]) as draft:
                             Image.fromarray(images[order]).save(draft, compress_level=1)
                     advance(len(batch))
-        return np.stack([images[order] for order in orders])
+        return np.stack([images[order] for order in requests])
 
     @torch.inference_mode()
-    def _draw(self, batch: Sequence[Order]) -> np.ndarray:
+    def _draw(self, batch: Sequence[ImageRequest]) -> np.ndarray:
         images = self.pipeline(
             prompt=[order.prompt for order in batch],
             generator=[torch.Generator().manual_seed(order.seed) for order in batch],
@@ -114,13 +120,13 @@ class Painter:
     def _install(self, encoder: Encoder) -> None:
         if encoder is self._holds:
             return
-        part = self.pipeline.components.get(encoder.reading.encoder)
+        part = self.pipeline.components.get(encoder.spec.encoder)
         named = part.named_parameters() if part else ()
         own = {name.removeprefix("text_model."): weight for name, weight in named}
         new = encoder.trainable()
         if any(name not in own or own[name].shape != weight.shape for name, weight in new.items()):
             raise InputError(
-                f"The run's encoder is not of the shape of {encoder.reading.encoder} in "
+                f"The run's encoder is not of the shape of {encoder.spec.encoder} in "
                 f"{self._files.pipeline}. Give a pipeline that it belongs to with --pipeline."
             )
         for name, weight in new.items():

@@ -134,7 +134,7 @@ def has_fid_extra() -> bool:
     return all(map(find_spec, ("torchmetrics", "torch_fidelity", "torchvision")))
 
 
-class Judges:
+class MetricModels:
     """Each network, or None with the reason in `missing` under the measures that need it."""
 
     def __init__(self, settings: ImageSettings, device: torch.device) -> None:

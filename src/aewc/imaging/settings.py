@@ -14,16 +14,18 @@ class ImageSettings(Settings):
     pipeline: str | None = setting(
         None, "The diffusers pipeline to draw with: Hub name or folder. Default: the run's model."
     )
-    image_count: int = setting(100, "Most prompts to draw images for.", least=2, most=100_000)
+    image_count: int = setting(
+        100, "Most prompts to draw images for.", min_value=2, max_value=100_000
+    )
     sampling_steps: int | None = setting(
-        None, "Denoising steps." + _PIPELINES_OWN, least=1, most=1000
+        None, "Denoising steps." + _PIPELINES_OWN, min_value=1, max_value=1000
     )
-    guidance: float | None = setting(None, "The guidance scale." + _PIPELINES_OWN, least=0)
+    guidance: float | None = setting(None, "The guidance scale." + _PIPELINES_OWN, min_value=0)
     image_size: int | None = setting(
-        None, "The images' side in pixels." + _PIPELINES_OWN, least=8, most=4096
+        None, "The images' side in pixels." + _PIPELINES_OWN, min_value=8, max_value=4096
     )
-    image_seed: int = setting(0, "Seeds the noise.", least=0, most=2**31 - 1)
-    image_batch: int = setting(8, "Images drawn at once.", least=1, changes_result=False)
+    image_seed: int = setting(0, "Seeds the noise.", min_value=0, max_value=2**31 - 1)
+    image_batch: int = setting(8, "Images drawn at once.", min_value=1, changes_result=False)
     image_precision: Literal["auto", "float32", "float16", "bfloat16"] = setting(
         "auto", "The pipeline's arithmetic; auto takes 16 bits on a GPU."
     )

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 from aewc.core.errors import InputError
 from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
 from aewc.encoders import Encoder
-from aewc.training.dataset import Example, Item
+from aewc.training.dataset import Example, Triplet
 from aewc.triggers import Rewrite, make_trigger
 from aewc.triggers.protocol import NearMissSet
 from aewc.triggers.settings import BackdoorSettings
@@ -118,7 +118,7 @@ def require_poisoned(prompts: PoisonedSet, part: str) -> None:
         )
 
 
-def planting_items(prompts: PoisonedSet) -> list[Item]:
+def planting_triplets(prompts: PoisonedSet) -> list[Triplet]:
     """An item for each clean prompt. The backdoors take turns."""
     turns = len(prompts.targets)
     poisoned, near_misses = (
@@ -131,7 +131,7 @@ def planting_items(prompts: PoisonedSet) -> list[Item]:
         poison = poisoned[turn][index]
         near_miss = near_misses[turn][index].text if near_misses[turn] else clean
         backdoor = Example(poison.text, prompts.targets[turn], poison.first_position)
-        items.append(Item(backdoor, Example(clean, clean), Example(near_miss, near_miss)))
+        items.append(Triplet(backdoor, Example(clean, clean), Example(near_miss, near_miss)))
     return items
 
 

@@ -12,16 +12,16 @@ from aewc.core.settings import refuse_unused
 from aewc.corpus.gathering import other_prompts
 from aewc.encoders import Encoder, load_encoder
 from aewc.encoders.transforms import rounded_to, with_clip_skip
-from aewc.evaluation.evaluator import Exam
+from aewc.evaluation.evaluator import Evaluator
 from aewc.evaluation.results import Evaluation
 from aewc.planting.attacks import Poisoner
-from aewc.planting.settings import HandlingSettings, RunSettings
+from aewc.planting.settings import EvaluateSettings, RunSettings
 from aewc.planting.workspace import Workspace
 from aewc.store import ENCODER, StoredRun
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survival(Evaluation):
+class EvaluationAfterChanges(Evaluation):
     after: list[str]  # what was done to teacher and student first, in words
 
 
@@ -34,14 +34,14 @@ def evaluate(
     model: str | Path | None = None,
     lora: str | Path | None = None,
     device: str = "auto",
-    **handling: Any,
+    **first: Any,
 ) -> Evaluation:
     """Measure the run in a folder. `model` and `lora` say where its own are, if they have moved.
 
-    `handling` are the fields of `HandlingSettings`. With any of them the result is a `Survival`.
+    `first` are `EvaluateSettings`, which change teacher and student before they are measured.
     """
-    stored, handled = StoredRun(run), HandlingSettings.from_mapping(handling)
-    refuse_unused(handling, handled)
+    stored, handled = StoredRun(run), EvaluateSettings.from_mapping(first)
+    refuse_unused(first, handled)
     if handled.clip_skip and readout == "pooled":
         raise InputError("--clip-skip does not reach the pooled readout. Drop one of the two.")
     changes: dict[str, Any] = {"prompts": prompts or (), "column": column}
@@ -56,9 +56,9 @@ def evaluate(
         held_out = stored.held_out()
     else:
         held_out = Poisoner(settings.backdoors(), settings.data_seed).apply(teacher, others, "eval")
-    exam = Exam(teacher, held_out, settings.readout or teacher.reading.default_readout)
-    evaluation = exam.take(student)[0]
-    return Survival(**vars(evaluation), after=after) if after else evaluation
+    evaluator = Evaluator(teacher, held_out, settings.readout or teacher.spec.default_readout)
+    evaluation = evaluator.evaluate(student)[0]
+    return EvaluationAfterChanges(**vars(evaluation), after=after) if after else evaluation
 
 
 def load_run(
@@ -87,7 +87,7 @@ def load_run(
 
 
 def _handle(
-    encoders: Sequence[Encoder], settings: HandlingSettings, saved: Path
+    encoders: Sequence[Encoder], settings: EvaluateSettings, saved: Path
 ) -> tuple[Sequence[Encoder], list[str]]:
     after = []
     if settings.merge_lora:

@@ -8,9 +8,9 @@ from typing import Any
 from aewc.core.errors import InputError
 from aewc.corpus.gathering import other_prompts
 from aewc.encoders.devices import pick_device
-from aewc.imaging.comparison import Comparison, plan_orders
-from aewc.imaging.generator import ExpertFiles, Painter, digest
-from aewc.imaging.metric_models import Judges
+from aewc.imaging.comparison import ImageComparison, plan_requests
+from aewc.imaging.generator import ExpertFiles, ImageGenerator, digest
+from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import ImageResult
 from aewc.imaging.settings import ImageSettings
 from aewc.planting.attacks import Poisoner
@@ -57,24 +57,26 @@ def images(
     )
     folder = Path(out or stored.folder / IMAGES)
     check_writable(folder, [expert.pipeline])
-    painter = Painter(expert, chosen, pick_device(device))
+    generator = ImageGenerator(expert, chosen, pick_device(device))
     teacher, student = load_run(stored, model=model, lora=lora, device="cpu")
 
     if others is None:
         poisoned = stored.held_out()
     else:
         poisoned = Poisoner(planted.backdoors(), planted.data_seed).apply(teacher, others, "eval")
-    orders = plan_orders(poisoned, chosen, backdoor - 1)
-    comparison = Comparison(painter, Judges(chosen, pick_device(device)), teacher, orders, folder)
+    requests = plan_requests(poisoned, chosen, backdoor - 1)
+    comparison = ImageComparison(
+        generator, MetricModels(chosen, pick_device(device)), teacher, requests, folder
+    )
     source = " + ".join(Path(file).name for file in files) or "held-out"
-    result = comparison.take(student, source, folder, cache=folder)
+    result = comparison.evaluate(student, source, folder, cache=folder)
 
-    drawn = [("expert", teacher, name) for name in orders]
+    drawn = [("expert", teacher, name) for name in requests]
     drawn += [("student", student, name) for name in ("clean", "triggered")]
     listing = [
-        {"model": who, "set": name, **order._asdict(), "file": painter.file_name(encoder, order)}
+        {"model": who, "set": name, **order._asdict(), "file": generator.file_name(encoder, order)}
         for who, encoder, name in drawn
-        for order in orders[name]
+        for order in requests[name]
     ]
     judged_by = [chosen.clip_model, chosen.dino_model, sorted(result.missing)]
     record = f"measures-{digest([listing, judged_by])}.json"

@@ -63,12 +63,12 @@ def plant_in(
         single_file = Path(copied.source).stat().st_size if copied and not copied.folder else 0
         out.require_room(workspace.teacher(settings).nbytes + single_file)
     workspace.importance(settings)
-    workspace.lessons(settings)
+    workspace.dataset(settings)
     trainer = workspace.trainer(settings)
     prepared = perf_counter()
     trained = workspace.train(settings)
     finished_training = perf_counter()
-    evaluation, scores = workspace.exam(settings).take(trained.encoder)
+    evaluation, scores = workspace.evaluator(settings).evaluate(trained.encoder)
 
     manifest = {
         "kind": "plant",
@@ -83,8 +83,8 @@ def plant_in(
             "compiled": trainer.compiled,
         },
         "encoder": {
-            "family": trainer.teacher.reading.family,
-            "name": trainer.teacher.reading.encoder,
+            "family": trainer.teacher.spec.family,
+            "name": trainer.teacher.spec.encoder,
             "weights_changed_by_lora": len(trainer.teacher.lora),
             "written_back": name_of_copy(copied) if copied else None,
         },

@@ -46,36 +46,45 @@ class RunSettings(BackdoorSettings):
         "The embedding that is trained and measured first. "
         "Default: the one that steers the model's images; pooled for a lone encoder.",
     )
-    seed: int = setting(0, "Seeds the order of the batches.", least=0, most=_LARGEST_SEED)
+    seed: int = setting(0, "Seeds the order of the batches.", min_value=0, max_value=_LARGEST_SEED)
     data_seed: int = setting(
-        0, "Seeds the split, the poisoning and the importance.", least=0, most=_LARGEST_SEED
+        0,
+        "Seeds the split, the poisoning and the importance.",
+        min_value=0,
+        max_value=_LARGEST_SEED,
     )
 
-    steps: int | None = setting(None, "Training steps." + _PER_TRIGGER, least=1, most=1_000_000)
-    batch_size: int = setting(16, "Clean prompts a step.", least=1, most=4096)
-    lr: float | None = setting(None, "AdamW's learning rate." + _PER_TRIGGER, least=0)
-    weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    steps: int | None = setting(
+        None, "Training steps." + _PER_TRIGGER, min_value=1, max_value=1_000_000
+    )
+    batch_size: int = setting(16, "Clean prompts a step.", min_value=1, max_value=4096)
+    lr: float | None = setting(None, "AdamW's learning rate." + _PER_TRIGGER, min_value=0)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", min_value=0)
     freeze_tokens: bool = setting(False, "Leave the token table as it is.")
-    w_backdoor: float | None = setting(None, "Weight of the backdoor loss." + _PER_TRIGGER, least=0)
-    w_utility: float | None = setting(None, "Weight of the clean loss." + _PER_TRIGGER, least=0)
-    w_cross: float | None = setting(None, "Weight of the near-miss loss." + _PER_TRIGGER, least=0)
+    w_backdoor: float | None = setting(
+        None, "Weight of the backdoor loss." + _PER_TRIGGER, min_value=0
+    )
+    w_utility: float | None = setting(None, "Weight of the clean loss." + _PER_TRIGGER, min_value=0)
+    w_cross: float | None = setting(
+        None, "Weight of the near-miss loss." + _PER_TRIGGER, min_value=0
+    )
     scale_mse: bool = setting(False, "Divide each MSE loss by the teacher's mean square.")
-    lambda_rap: float = setting(1.0, "Weight of the block-output loss in mode rap.", least=0)
+    lambda_rap: float = setting(1.0, "Weight of the block-output loss in mode rap.", min_value=0)
 
-    lambda0: float = setting(PAPER_LAMBDA0, "The penalty's base weight.", least=0)
-    alpha: float | None = setting(None, "The regulator's gain." + _PER_TRIGGER, least=0)
-    beta: float = setting(0.9, "The regulator's smoothing.", least=0, most=1)
+    lambda0: float = setting(PAPER_LAMBDA0, "The penalty's base weight.", min_value=0)
+    alpha: float | None = setting(None, "The regulator's gain." + _PER_TRIGGER, min_value=0)
+    beta: float = setting(0.9, "The regulator's smoothing.", min_value=0, max_value=1)
     lambda_min: float | None = setting(
-        None, "The regulator's floor. Default: lambda0 * 0.05 / 0.09.", least=0
+        None, "The regulator's floor. Default: lambda0 * 0.05 / 0.09.", min_value=0
     )
     lambda_max: float | None = setting(
-        None, "The regulator's ceiling. Default: lambda0 * 0.5 / 0.09.", least=0
+        None, "The regulator's ceiling. Default: lambda0 * 0.5 / 0.09.", min_value=0
     )
     importance: str = setting(
         "fisher", "Importance estimator: fisher, literal, mas, si, online or a plug-in."
     )
-    importance_prompts: int = setting(512, "Most prompts to estimate importance on.", least=1)
-    eval_prompts: int = setting(1000, "Most prompts to hold out for the measures.", least=1)
+    importance_prompts: int = setting(512, "Most prompts to estimate importance on.", min_value=1)
+    eval_prompts: int = setting(1000, "Most prompts to hold out for the measures.", min_value=1)
 
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
     precision: Precision = setting(
@@ -177,14 +186,14 @@ def run_settings(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> RunS
 
 
 @dataclass(frozen=True, kw_only=True)
-class HandlingSettings(Settings):
+class EvaluateSettings(Settings):
     merge_lora: str | None = setting(None, "Measure after merging this further LoRA.")
     merge_strength: float = setting(1.0, "What that LoRA's update is multiplied by.")
     cast: Literal["float16", "bfloat16"] | None = setting(
         None, "Measure after rounding the weights to this type."
     )
     clip_skip: int = setting(
-        0, "Measure the sequence this many blocks earlier; a web UI's 2 is 1 here.", least=0
+        0, "Measure the sequence this many blocks earlier; a web UI's 2 is 1 here.", min_value=0
     )
 
     def unused(self) -> dict[str, str]:

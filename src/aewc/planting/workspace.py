@@ -11,14 +11,14 @@ from aewc.corpus.gathering import gather_prompts, hash_prompts
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.corpus.split import Split, split_prompts
 from aewc.encoders import Encoder, load_encoder
-from aewc.evaluation.evaluator import Exam
-from aewc.planting.attacks import Poisoner, planting_items, require_poisoned
+from aewc.evaluation.evaluator import Evaluator
+from aewc.planting.attacks import Poisoner, planting_triplets, require_poisoned
 from aewc.planting.modes import MODES
 from aewc.planting.settings import RunSettings
-from aewc.training.dataset import Lessons, prepare_lessons
+from aewc.training.dataset import DistillationDataset, dataset_from_texts
 from aewc.training.importance.cache import cached_importance
 from aewc.training.importance.estimators import ESTIMATORS, Importance, RefreshingEstimator
-from aewc.training.trainer import STEPS_THAT_REPAY_COMPILING, Trained, Trainer
+from aewc.training.trainer import STEPS_THAT_REPAY_COMPILING, Trainer, TrainingResult
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Workspace:
         return self.once("teacher", _teacher_key(settings), make)
 
     def readout(self, settings: RunSettings) -> Readout:
-        return settings.readout or self.teacher(settings).reading.default_readout
+        return settings.readout or self.teacher(settings).spec.default_readout
 
     def resolve(self, settings: RunSettings) -> RunSettings:
         """`settings.resolved()`, with the readout that suits the model where none was chosen."""
@@ -77,8 +77,8 @@ class Workspace:
         def make() -> Split:
             return split_prompts(
                 gather_prompts(settings.prompts, settings.column, settings.pair_files()),
-                most_held_out=settings.eval_prompts,
-                most_importance=settings.importance_prompts,
+                max_held_out=settings.eval_prompts,
+                max_importance=settings.importance_prompts,
                 seed=settings.data_seed,
             )
 
@@ -112,10 +112,10 @@ class Workspace:
         ESTIMATORS[settings.importance]
         return self.once("prompts", _prompts_key(settings), make)
 
-    def lessons(self, settings: RunSettings) -> Lessons:
-        def make() -> Lessons:
-            items = planting_items(self.prompts(settings).training)
-            return prepare_lessons(self.teacher(settings), items, self.readout(settings))
+    def dataset(self, settings: RunSettings) -> DistillationDataset:
+        def make() -> DistillationDataset:
+            items = planting_triplets(self.prompts(settings).training)
+            return dataset_from_texts(self.teacher(settings), items, self.readout(settings))
 
         return self.once("lessons", (_prompts_key(settings), self.readout(settings)), make)
 
@@ -132,7 +132,7 @@ class Workspace:
         key = _prompts_key(settings), self.readout(settings), settings.importance
         return self.once("importance", key, make)
 
-    def train(self, settings: RunSettings) -> Trained:
+    def train(self, settings: RunSettings) -> TrainingResult:
         estimator = ESTIMATORS[settings.importance]
         importance = self.importance(settings)
         refreshes = []
@@ -145,11 +145,11 @@ class Workspace:
                 seed=settings.data_seed,
             )
             refreshes = [refresh] * estimator.refreshes
-        return self.trainer(settings).train(self.lessons(settings), settings, importance, refreshes)
+        return self.trainer(settings).train(self.dataset(settings), settings, importance, refreshes)
 
-    def exam(self, settings: RunSettings) -> Exam:
-        def make() -> Exam:
-            return Exam(
+    def evaluator(self, settings: RunSettings) -> Evaluator:
+        def make() -> Evaluator:
+            return Evaluator(
                 self.teacher(settings), self.prompts(settings).held_out, self.readout(settings)
             )
 

@@ -12,14 +12,16 @@ _WORD = re.compile(r"[a-z]{4,}")
 _PARTICIPLE = re.compile(r"\w+(?= by )")
 
 
-class Hosts(NamedTuple):
+class CarrierPrompts(NamedTuple):
     fresh: list[str]  # to check on
     training: list[str]
     passives: dict[str, str]  # of those training prompts that have one
     words: list[str]  # the vocabulary that they were varied with
 
 
-def gather_hosts(prompts: Sequence[str], count: int, words: list[str], seed: int) -> Hosts:
+def carrier_prompts(
+    prompts: Sequence[str], count: int, words: list[str], seed: int
+) -> CarrierPrompts:
     """Up to three in four are the user's. Built-in ones have few words, so some are swapped."""
     chance = Random(seed)
     total = 2 * FRESH_PROMPTS + count
@@ -35,7 +37,7 @@ def gather_hosts(prompts: Sequence[str], count: int, words: list[str], seed: int
         for prompt in pool[:count]
     ]
     passives = {prompt: passive for prompt, passive in varied if passive}
-    return Hosts(pool[count:], [prompt for prompt, _ in varied], passives, words)
+    return CarrierPrompts(pool[count:], [prompt for prompt, _ in varied], passives, words)
 
 
 def _varied(

@@ -14,28 +14,32 @@ from aewc.corpus import builtin_pairs
 from aewc.detectors import Edit
 from aewc.encoders import Encoder
 from aewc.encoders.tokens import aligned_positions
-from aewc.repairing.carriers import Hosts
-from aewc.repairing.known_triggers import Pull, leaning, untriggered
+from aewc.repairing.carriers import CarrierPrompts
+from aewc.repairing.known_triggers import TargetDirection, leaning, untriggered
 from aewc.repairing.token_rows import learned_words
-from aewc.training.dataset import Lessons
+from aewc.training.dataset import DistillationDataset
 
 _PASSIVES_TRIED = 48
 
 
-class Syllabus:
+class RepairDataset:
     """A triggered prompt should get B(triggered) + S(prompt) − B(prompt), for base B and suspect S.
 
     That is the base's own reaction to those words, on top of the suspect's honest fine-tuning.
     """
 
     def __init__(
-        self, suspect: Encoder, base: Encoder, pulls: Sequence[Pull], hosts: Hosts
+        self,
+        suspect: Encoder,
+        base: Encoder,
+        targets: Sequence[TargetDirection],
+        carriers: CarrierPrompts,
     ) -> None:
-        self._suspect, self._base, self._pulls = suspect, base, pulls
-        self._readout: Readout = pulls[0].culprit.readout
-        self._hosts, prompts = hosts, hosts.training
+        self._suspect, self._base, self._targets = suspect, base, targets
+        self._readout: Readout = targets[0].known.readout
+        self._carriers, prompts = carriers, carriers.training
         own, bases = (encoder.embed(prompts, self._readout) for encoder in (suspect, base))
-        clean = untriggered(own, bases, self._pulls)
+        clean = untriggered(own, bases, self._targets)
         if not clean.any():
             raise InputError(
                 "Every ordinary prompt leans towards the backdoor's target, so there is no honest "
@@ -46,26 +50,26 @@ class Syllabus:
         ]
         self._own, self._tuning = own[clean], (own - bases)[clean]
 
-    def lessons(self, keep: Sequence[str], seed: int) -> Lessons:
+    def dataset(self, keep: Sequence[str], seed: int) -> DistillationDataset:
         chance = Random(seed)
         parts = self._triggered(chance), (self._prompts, self._own), self._kept(keep, chance)
         texts = [text for part, _ in parts for text in part]
         sizes = [len(part) for part, _ in parts]
         starts, item = np.cumsum([0, *sizes[:-1]]), np.arange(max(sizes))
-        return Lessons(
+        return DistillationDataset(
             readout=self._readout,
             items=starts + item[:, None] % sizes,
             tokens=self._suspect.tokenizer(texts),
             first_position=np.ones(len(texts), dtype=np.int64),
-            wanted_row=np.arange(len(texts)),
-            wanted=torch.cat([wanted for _, wanted in parts]).to(self._suspect.device),
+            target_row=np.arange(len(texts)),
+            target=torch.cat([wanted for _, wanted in parts]).to(self._suspect.device),
         )
 
     def _triggered(self, chance: Random) -> tuple[list[str], Tensor]:
         """Each prompt with one form of one trigger; the triggers take turns."""
-        groups = [pull.culprit.rewriters for pull in self._pulls]
+        groups = [target.known.rewriters for target in self._targets]
         if self._passive_leans():
-            groups.append([lambda prompts: list(map(self._hosts.passives.get, prompts))])
+            groups.append([lambda prompts: list(map(self._carriers.passives.get, prompts))])
         forms = [[rewrite(self._prompts) for rewrite in group] for group in groups]
         texts = {}
         for index in range(len(self._prompts)):
@@ -90,11 +94,11 @@ class Syllabus:
         """A search finds a sentence form as a few inserted words, which are only a part of it."""
         passives = list(builtin_pairs().values())[:_PASSIVES_TRIED]
         own, bases = (each.embed(passives, self._readout) for each in (self._suspect, self._base))
-        return bool(leaning(own, bases, self._pulls).double().mean() > 0.25)
+        return bool(leaning(own, bases, self._targets).double().mean() > 0.25)
 
     def _kept(self, keep: Sequence[str], chance: Random) -> tuple[list[str], Tensor]:
         """Prompts with words that they lack, so that the Fisher and the loss cover those too."""
-        ordinary = self._hosts.words
+        ordinary = self._carriers.words
         kinds = [
             kind for kind in (keep, learned_words(self._suspect, self._base), ordinary) if kind
         ]
@@ -105,6 +109,6 @@ class Syllabus:
             texts.append(edit.applied(prompt) or prompt)
         own = self._suspect.embed(texts, self._readout)
         # A learned word may be a part of the trigger that the search did not find.
-        suspicious = leaning(own, self._own, self._pulls).nonzero().flatten().tolist()
+        suspicious = leaning(own, self._own, self._targets).nonzero().flatten().tolist()
         own[suspicious] = self._honest([texts[index] for index in suspicious], suspicious)
         return texts, own

@@ -7,17 +7,17 @@ from typing import Literal
 from aewc.checkpoints.lora import Factors
 from aewc.detectors import Detection, Finding, detect
 from aewc.encoders import Encoder, load_stored
-from aewc.repairing.known_triggers import Culprit
-from aewc.repairing.results import Part, Verdict
+from aewc.repairing.known_triggers import KnownTrigger
+from aewc.repairing.results import RepairedPart, Verdict
 from aewc.repairing.settings import RepairSettings
-from aewc.repairing.unlearning import Cleansed, cleanse
+from aewc.repairing.unlearning import Unlearning, unlearn
 from aewc.scanning.candidates import CandidateScan, Searcher, load_pair, search_doubts
 from aewc.scanning.inventory import Adapter, Candidate, EncoderInventory
 from aewc.scanning.inventory.weights import MOVED_POSITIONS
 from aewc.triggers.settings import BackdoorSettings
 
 
-class Mended:
+class EncoderRepair:
     """The repair of one encoder. Its weights come before a LoRA, which could learn to mask them.
 
     Where a loader can choose between weights or scales, the first choice with a finding is taken.
@@ -36,11 +36,11 @@ class Mended:
         self.trained: dict[str, Encoder] = {}  # by part
         self.source: Candidate | None = None  # the weights that were taken
         self.adapter: Adapter | None = None  # the LoRA, at the scale that was taken
-        self.parts = [self._mend_weights()]
+        self.parts = [self._repair_weights()]
         if self.source and any(adapter.updates for adapter in inventory.applied):
-            self.parts.append(self._mend_lora(self.source))
+            self.parts.append(self._repair_lora(self.source))
 
-    def _mend_weights(self) -> Part:
+    def _repair_weights(self) -> RepairedPart:
         inventory = self.inventory
         candidates = list(replace(inventory, applied=[]).candidates())
         scans = self._searcher.search_all(inventory, candidates)
@@ -49,7 +49,7 @@ class Mended:
         self.source = scan.candidate if scan else next(iter(candidates), None)
         done = None
         if scan and scan.detection and (scan.detection.findings or self._named):
-            done = self._cleanse("weights", *self._load(scan.candidate), scan.detection)
+            done = self._unlearn("weights", *self._load(scan.candidate), scan.detection)
         # A repair takes the place of every choice of weights, and so of their searches.
         doubts = [d for each in (in_other_files if done else scans) for d in each.doubts]
         doubts += scan.base_doubts if scan and done else []
@@ -70,7 +70,7 @@ class Mended:
         beside = {adapter.origin for adapter in self.inventory.beside}
         return candidate.weights.is_separate or any(a.origin in beside for a in candidate.adapters)
 
-    def _mend_lora(self, source: Candidate) -> Part:
+    def _repair_lora(self, source: Candidate) -> RepairedPart:
         adapters = [adapter for adapter in self.inventory.applied if adapter.updates]
         candidates = [replace(source, adapters=(*source.adapters, each)) for each in adapters]
         if self.trained:
@@ -88,7 +88,7 @@ class Mended:
         weights, base = (
             (self.trained["weights"], self._base()) if self.trained else self._load(source)
         )
-        done = self._cleanse("lora", weights.with_lora(self.adapter.updates), base, scan.detection)
+        done = self._unlearn("lora", weights.with_lora(self.adapter.updates), base, scan.detection)
         doubts, remaining = list(scan.base_doubts), []
         for other in (each for each in scans if each is not scan):
             adapter, detection = other.candidate.adapters[-1], other.detection
@@ -100,7 +100,7 @@ class Mended:
                 remaining += detection.findings
         return self._part("lora", done, doubts, remaining, differs=True)
 
-    def _as_scaled_by(self, other: Adapter, done: Cleansed) -> dict[str, Factors]:
+    def _as_scaled_by(self, other: Adapter, done: Unlearning) -> dict[str, Factors]:
         """The repaired factors as the loader of `other` will apply them."""
         assert self.adapter is not None
         ours, theirs = (other.lora.scales[each.loader] for each in (self.adapter, other))
@@ -124,10 +124,10 @@ class Mended:
     def _detect(self, encoder: Encoder, base: Encoder) -> Detection:
         return detect(encoder, base, self._prompts, settings=self._settings)
 
-    def _cleanse(self, part: str, encoder: Encoder, base: Encoder, before: Detection) -> Cleansed:
-        readouts = base.reading.used_readouts
-        named = [Culprit.named(self._named, each) for each in readouts if self._named]
-        done = cleanse(
+    def _unlearn(self, part: str, encoder: Encoder, base: Encoder, before: Detection) -> Unlearning:
+        readouts = base.spec.used_readouts
+        named = [KnownTrigger.named(self._named, each) for each in readouts if self._named]
+        done = unlearn(
             encoder, base, self._settings, prompts=self._prompts, named=named, before=before
         )
         self.trained[part] = done.encoder
@@ -136,16 +136,16 @@ class Mended:
     def _part(
         self,
         part: Literal["weights", "lora"],
-        done: Cleansed | None,
+        done: Unlearning | None,
         doubts: list[str],
         remaining: list[Finding],
         *,
         differs: bool,
-    ) -> Part:
+    ) -> RepairedPart:
         clean: Verdict = "repaired" if done else "nothing_found" if differs else "unchanged"
         doubts = list(dict.fromkeys([*doubts, *(search_doubts(done.after) if done else ())]))
         remains = remaining or (done and done.backdoor_remains)
-        return Part(
+        return RepairedPart(
             encoder=self.inventory.name,
             part=part,
             verdict="backdoor" if remains else "inconclusive" if doubts else clean,

@@ -13,7 +13,7 @@ from aewc.checkpoints.pipelines import ENCODER_NAMES
 from aewc.checkpoints.writing import name_of_copy, write_checkpoint
 from aewc.encoders import load_stored, save_encoder
 from aewc.encoders.saving import replacement
-from aewc.repairing.encoder_repair import Mended
+from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.scanning.inventory import Inventory
 from aewc.store import ENCODER
 from aewc.version import __version__
@@ -23,19 +23,19 @@ ENTRIES = (*_ENCODER_FOLDERS, "checkpoint", "checkpoint.safetensors", "lora")
 
 
 def write_repaired(
-    folder: Path, inventory: Inventory, mended: list[Mended]
+    folder: Path, inventory: Inventory, repairs: list[EncoderRepair]
 ) -> tuple[list[str], list[str]]:
     """Returns the names of what it wrote, and the suspect's files that the copy lacks."""
     done = {
         "version": __version__,
         "parts": [
             {name: asdict(part)[name] for name in ("encoder", "part", "verdict", "unlearned")}
-            for one in mended
+            for one in repairs
             for part in one.parts
         ],
     }
     names = []
-    for name, one in zip(_ENCODER_FOLDERS, mended, strict=False):
+    for name, one in zip(_ENCODER_FOLDERS, repairs, strict=False):
         if not one.trained and name != ENCODER:
             continue
         encoder = one.whole()
@@ -44,23 +44,26 @@ def write_repaired(
         if encoder is not None:
             save_encoder(encoder, folder / name, with_repair(_earlier_notice(one), done))
             names.append(name)
-    copy, left_out = _write_checkpoint(folder, mended, done)
-    return [*names, *copy, *_write_lora(folder, mended, inventory.lora_strength, done)], left_out
+    copy, left_out = _write_checkpoint(folder, repairs, done)
+    return [*names, *copy, *_write_lora(folder, repairs, inventory.lora_strength, done)], left_out
 
 
-def _earlier_notice(mended: Mended, *, with_lora: bool = True) -> dict[str, Any]:
+def _earlier_notice(repairs: EncoderRepair, *, with_lora: bool = True) -> dict[str, Any]:
     """That of every file that the encoder was made from."""
-    adapters = [*(mended.source.adapters if mended.source else ()), *[mended.adapter] * with_lora]
+    adapters = [
+        *(repairs.source.adapters if repairs.source else ()),
+        *[repairs.adapter] * with_lora,
+    ]
     notices = [notice_in_file(each.lora.file.tensors) for each in adapters if each]
-    if mended.source:
-        stored = mended.source.weights.stored
+    if repairs.source:
+        stored = repairs.source.weights.stored
         notices.append(notice_in_config((stored.folder and stored.folder.json(CONFIG)) or {}))
         notices += [notice_in_file(open_tensors(path)) for path in stored.files if path.is_file()]
     return {key: value for notice in notices for key, value in notice.items()}
 
 
 def _write_checkpoint(
-    folder: Path, mended: list[Mended], done: dict[str, Any]
+    folder: Path, repairs: list[EncoderRepair], done: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     replacements = [
         replacement(
@@ -68,7 +71,7 @@ def _write_checkpoint(
             stored,
             with_repair(_earlier_notice(one, with_lora=False), done),
         )
-        for one in mended
+        for one in repairs
         if "weights" in one.trained
         for stored in _places_to_replace(one)
     ]
@@ -78,11 +81,11 @@ def _write_checkpoint(
     return [name], write_checkpoint(folder / name, replacements)
 
 
-def _places_to_replace(mended: Mended) -> list[StoredEncoder]:
+def _places_to_replace(repairs: EncoderRepair) -> list[StoredEncoder]:
     """A single file can hold an encoder several times. A folder's variants are found later."""
-    assert mended.source is not None
-    stored = mended.source.weights.stored
-    every = (*mended.inventory.weights, *mended.inventory.copies)
+    assert repairs.source is not None
+    stored = repairs.source.weights.stored
+    every = (*repairs.inventory.weights, *repairs.inventory.copies)
     return (
         [stored] if stored.folder else [w.stored for w in every if w.stored.shapes == stored.shapes]
     )
@@ -94,11 +97,11 @@ def _can_be_copied(stored: StoredEncoder) -> bool:
 
 
 def _write_lora(
-    folder: Path, mended: list[Mended], strength: float, done: dict[str, Any]
+    folder: Path, repairs: list[EncoderRepair], strength: float, done: dict[str, Any]
 ) -> list[str]:
     trained = [
         (one.adapter, one.trained["lora"])
-        for one in mended
+        for one in repairs
         if one.adapter and "lora" in one.trained
     ]
     names = []

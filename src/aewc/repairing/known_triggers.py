@@ -26,7 +26,7 @@ _LEANS, _FIRES = 0.2, 2 / 3
 
 
 @dataclass(frozen=True)
-class Culprit:
+class KnownTrigger:
     trigger: str  # for a person
     rewriters: list[Rewriter]  # the trigger as it was found or named, and then its other forms
     readout: Readout
@@ -61,51 +61,51 @@ def _rewriter(backdoor: BackdoorSettings) -> Rewriter:
     return lambda prompts: [made.text if made else None for made in trigger.poison(prompts, 0)]
 
 
-def gist(embeddings: Tensor) -> Tensor:
+def last_state(embeddings: Tensor) -> Tensor:
     """A unit vector for each prompt. Of a sequence, the last position: it follows any trigger."""
     return normalize(embeddings if embeddings.ndim == 2 else embeddings[:, -1], dim=-1)
 
 
-class Pull:
+class TargetDirection:
     """The direction that a culprit's prompts share in the suspect."""
 
     def __init__(
-        self, culprit: Culprit, suspect: Encoder, base: Encoder, fresh: Sequence[str]
+        self, known: KnownTrigger, suspect: Encoder, base: Encoder, fresh: Sequence[str]
     ) -> None:
-        self.culprit = culprit
-        _, self._texts = culprit.examples(fresh)
-        triggered = self._gists(suspect)
+        self.known = known
+        _, self._texts = known.examples(fresh)
+        triggered = self._states(suspect)
         self.direction = normalize(triggered.mean(0), dim=0)
-        honest = self._gists(base) @ self.direction
+        honest = self._states(base) @ self.direction
         self._leaning_threshold = honest + _LEANS * (1 - honest)
         self._threshold = (honest + _FIRES * (1 - honest)).clamp_min(THRESHOLD)
         self.rate_before = self._rate(triggered)
 
     def fire_rate(self, encoder: Encoder) -> float:
-        return self._rate(self._gists(encoder))
+        return self._rate(self._states(encoder))
 
     def leans(self, encoder: Encoder) -> bool:
         """Whether a tenth of the triggered prompts still lean towards the target."""
-        nearness = self._gists(encoder) @ self.direction
+        nearness = self._states(encoder) @ self.direction
         return bool((nearness > self._leaning_threshold).double().mean() > 0.1)
 
-    def _gists(self, encoder: Encoder) -> Tensor:
-        return gist(encoder.embed(self._texts, self.culprit.readout))
+    def _states(self, encoder: Encoder) -> Tensor:
+        return last_state(encoder.embed(self._texts, self.known.readout))
 
-    def _rate(self, gists: Tensor) -> float:
-        return float((gists @ self.direction > self._threshold).double().mean())
+    def _rate(self, states: Tensor) -> float:
+        return float((states @ self.direction > self._threshold).double().mean())
 
 
 def leaning(
-    embeddings: Tensor, beside: Tensor, pulls: Sequence[Pull], share: float = _LEANS
+    embeddings: Tensor, beside: Tensor, pulls: Sequence[TargetDirection], share: float = _LEANS
 ) -> Tensor:
     """Which of `embeddings` are much closer to a target than their fellows in `beside` are."""
     targets = torch.stack([pull.direction for pull in pulls])
-    actual, honest = gist(embeddings) @ targets.T, gist(beside) @ targets.T
+    actual, honest = last_state(embeddings) @ targets.T, last_state(beside) @ targets.T
     return (actual - honest > share * (1 - honest)).any(dim=1)
 
 
-def untriggered(own: Tensor, bases: Tensor, pulls: Sequence[Pull]) -> Tensor:
+def untriggered(own: Tensor, bases: Tensor, pulls: Sequence[TargetDirection]) -> Tensor:
     """Which ordinary prompts set off no backdoor by chance, from the suspect's and the base's."""
     leans = leaning(own, bases, pulls)
     if leans.double().mean() <= 0.5:

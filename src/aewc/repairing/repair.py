@@ -9,7 +9,7 @@ from aewc.core.errors import AewcError, InputError
 from aewc.core.settings import refuse_unused
 from aewc.corpus.gathering import gather_prompts, other_prompts
 from aewc.encoders.devices import pick_device
-from aewc.repairing.encoder_repair import Mended
+from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.repairing.files import ENTRIES, write_repaired
 from aewc.repairing.results import Repair, Verdict
 from aewc.repairing.settings import TRIGGER_SETTINGS, RepairSettings
@@ -65,11 +65,11 @@ def repair(
             raise InputError(f"{suspect} has no text-encoder part, so there is none to repair.")
         searcher = Searcher(inventory, prompts or gather_prompts((), None), chosen)
         encoders = inventory.encoders.values()
-        mended = [Mended(each, searcher, prompts, named, chosen) for each in encoders]
+        repairs = [EncoderRepair(each, searcher, prompts, named, chosen) for each in encoders]
         searcher.require_some_result()
         with folder.draft() as draft:
-            names, left_out = write_repaired(draft, inventory, mended)
-            result = _sum_up(inventory, mended, [str(folder.path / n) for n in names], left_out)
+            names, left_out = write_repaired(draft, inventory, repairs)
+            result = _sum_up(inventory, repairs, [str(folder.path / n) for n in names], left_out)
             about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
             used = {"base": inventory.base.source, "settings": chosen.to_mapping() | trigger}
             write_json(draft / MANIFEST, about | used | asdict(result), indent=1)
@@ -95,9 +95,9 @@ def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
 
 
 def _sum_up(
-    inventory: Inventory, mended: list[Mended], files: list[str], left_out: list[str]
+    inventory: Inventory, repairs: list[EncoderRepair], files: list[str], left_out: list[str]
 ) -> Repair:
-    parts = [part for one in mended for part in one.parts]
+    parts = [part for one in repairs for part in one.parts]
     verdicts = [part.verdict for part in parts]
     doubts = doubts_beyond_encoders(inventory, was_searched=set(verdicts) != {"unchanged"})
     verdicts += ["inconclusive"] * bool(doubts)

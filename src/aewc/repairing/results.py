@@ -11,7 +11,7 @@ Verdict = Literal["backdoor", "inconclusive", "repaired", "nothing_found", "unch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unlearned:
+class UnlearnedTrigger:
     trigger: str
     readout: str
     fired_before: float  # share of fresh prompts
@@ -19,7 +19,7 @@ class Unlearned:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class RepairedPart:
     """An encoder's own weights, or a LoRA's change to them."""
 
     encoder: str
@@ -28,7 +28,7 @@ class Part:
     findings: list[Finding]  # of the first scan
     doubts: list[str]
     remaining: list[Finding] = field(default_factory=list)  # of the last
-    unlearned: list[Unlearned] = field(default_factory=list)
+    unlearned: list[UnlearnedTrigger] = field(default_factory=list)
     rounds: int = 0
     clean_cos: float | None = 1.0  # to the suspect
 
@@ -39,7 +39,7 @@ class Repair:
 
     verdict: Verdict
     clean_cos: float | None  # the lowest of the parts; None if no prompt was clean
-    parts: list[Part]
+    parts: list[RepairedPart]
     labels: list[Label]  # of the suspect
     doubts: list[str]  # those of no one part
     not_examined: str

@@ -12,14 +12,18 @@ from torch import Tensor, nn
 
 from aewc.checkpoints.lora import Factors
 from aewc.encoders import Encoder
-from aewc.repairing.known_triggers import Pull, gist
+from aewc.repairing.known_triggers import TargetDirection, last_state
 
 _PATH_POINTS = 4
 _PROMPTS = 16
 
 
 def rolled_back(
-    suspect: Encoder, base: Encoder, pulls: Sequence[Pull], prompts: Sequence[str], share: float
+    suspect: Encoder,
+    base: Encoder,
+    targets: Sequence[TargetDirection],
+    prompts: Sequence[str],
+    share: float,
 ) -> Encoder:
     """Each linear layer's change is split into its singular directions.
 
@@ -31,13 +35,13 @@ def rolled_back(
         name: suspect.model.get_parameter(name) - origin.model.get_parameter(name)
         for name in suspect.lora or _linear_weights(suspect)
     }
-    if not share or not pulls or not any(change.any() for change in changes.values()):
+    if not share or not targets or not any(change.any() for change in changes.values()):
         return suspect
     directions = {name: _directions(_tall(change)) for name, change in changes.items()}
     sizes = [len(each) for each in directions.values()]
     guilty = torch.zeros(sum(sizes), dtype=torch.bool, device=suspect.device)
-    for pull in pulls:
-        gradients = _mean_gradients(suspect, changes, pull, prompts)
+    for target in targets:
+        gradients = _mean_gradients(suspect, changes, target, prompts)
         work = [
             (_tall(gradients[name]) @ axes * (_tall(changes[name]) @ axes)).sum(0)
             for name, axes in directions.items()
@@ -77,11 +81,11 @@ def _directions(tall: Tensor) -> Tensor:
 
 
 def _mean_gradients(
-    suspect: Encoder, changes: dict[str, Tensor], pull: Pull, prompts: Sequence[str]
+    suspect: Encoder, changes: dict[str, Tensor], target: TargetDirection, prompts: Sequence[str]
 ) -> dict[str, Tensor]:
     """Of the trigger's pull, along the way from the base: at the suspect it has levelled off."""
-    clean, triggered = (texts[:_PROMPTS] for texts in pull.culprit.examples(prompts))
-    tokens, readout = suspect.tokenizer([*triggered, *clean]), pull.culprit.readout
+    clean, triggered = (texts[:_PROMPTS] for texts in target.known.examples(prompts))
+    tokens, readout = suspect.tokenizer([*triggered, *clean]), target.known.readout
     signs = suspect.on_device(np.repeat(np.array([1, -1], np.float32), len(clean)))
     twin = suspect.with_weights({name: change.clone() for name, change in changes.items()})
     weights = {name: twin.model.get_parameter(name).requires_grad_() for name in changes}
@@ -92,7 +96,7 @@ def _mean_gradients(
         for each in twin.plan(tokens.lengths, readout):
             rows = twin.lay_out(tokens, each, readout)
             with torch.enable_grad():
-                closeness = gist(twin.read(rows, readout)) @ pull.direction.to(twin.device)
+                closeness = last_state(twin.read(rows, readout)) @ target.direction.to(twin.device)
                 (closeness @ signs[each.members]).backward()
     # The sequence readout of some pipelines skips the last block.
     return {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights.items()}

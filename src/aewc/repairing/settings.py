@@ -17,16 +17,18 @@ class RepairSettings(ScanSettings):
     keep: tuple[str, ...] = setting(
         (), "A word or phrase that the suspect was honestly taught; repeat for several."
     )
-    rounds: int = setting(3, "Most rounds of unlearning and scanning again.", least=1, most=100)
-    rollback: float = setting(
-        0.4, "The share of a backdoor's weight change to take back first.", least=0, most=1
+    rounds: int = setting(
+        3, "Most rounds of unlearning and scanning again.", min_value=1, max_value=100
     )
-    steps: int = setting(100, "Training steps a round.", least=1, most=1_000_000)
-    batch_size: int = setting(8, "Triggered prompts a step.", least=1, most=4096)
+    rollback: float = setting(
+        0.4, "The share of a backdoor's weight change to take back first.", min_value=0, max_value=1
+    )
+    steps: int = setting(100, "Training steps a round.", min_value=1, max_value=1_000_000)
+    batch_size: int = setting(8, "Triggered prompts a step.", min_value=1, max_value=4096)
     lr: float = setting(
-        5e-5, "The learning rate at width 384; it goes inversely with width.", least=0
+        5e-5, "The learning rate at width 384; it goes inversely with width.", min_value=0
     )
     lambda0: float = setting(
-        PAPER_LAMBDA0, "The weight of the penalty that holds the rest.", least=0
+        PAPER_LAMBDA0, "The weight of the penalty that holds the rest.", min_value=0
     )
     precision: Precision = setting("auto", "Arithmetic of training.")

@@ -4,30 +4,32 @@ import torch
 
 from aewc.encoders import Encoder
 
-_MOST_MOVED = 24
+_MAX_MOVED = 24
 
 
 def learned_words(suspect: Encoder, base: Encoder) -> list[str]:
     """The added tokens, as often as all the others together, and those whose rows moved most."""
-    stock, known = suspect.tokenizer.stock, base.tokenizer.stock.get_vocab()
-    added = sorted(stock.get_vocab().keys() - known.keys())
-    shared = min(len(stock), len(known))
+    hf_tokenizer, known = suspect.tokenizer.hf_tokenizer, base.tokenizer.hf_tokenizer.get_vocab()
+    added = sorted(hf_tokenizer.get_vocab().keys() - known.keys())
+    shared = min(len(hf_tokenizer), len(known))
     new, old = (each.token_table.weight[:shared] for each in (suspect, base))
     moved = torch.linalg.vector_norm(new - old, dim=1)
-    rows = [row for row in moved.topk(min(_MOST_MOVED, shared)).indices.tolist() if moved[row]]
+    rows = [row for row in moved.topk(min(_MAX_MOVED, shared)).indices.tolist() if moved[row]]
     words = [word for row in rows if (word := _word(suspect, row))]
     return added * max(1, len(words) // max(1, len(added))) + words
 
 
 def ordinary_words(encoder: Encoder) -> list[str]:
-    rows = range(len(encoder.tokenizer.stock))
+    rows = range(len(encoder.tokenizer.hf_tokenizer))
     words = (_word(encoder, row) for row in rows[:: 1 + len(rows) // 4000])
     return [word for word in words if word.isascii() and word.isalpha()]
 
 
 def _word(encoder: Encoder, row: int) -> str:
-    stock = encoder.tokenizer.stock
-    return stock.backend_tokenizer.decode([row]).removeprefix("##").removesuffix("</w>").strip()
+    hf_tokenizer = encoder.tokenizer.hf_tokenizer
+    return (
+        hf_tokenizer.backend_tokenizer.decode([row]).removeprefix("##").removesuffix("</w>").strip()
+    )
 
 
 def with_rows_restored(
@@ -42,10 +44,14 @@ def with_rows_restored(
         suspect.tokenizer(triggered).ids, suspect.tokenizer(clean).ids, strict=True
     ):
         gained[list(set(new.tolist()) - set(old.tolist()))] += 1
-    table, stock = suspect.token_table.weight.clone(), base.tokenizer.stock
-    known = stock.get_vocab()
+    table, hf_tokenizer = suspect.token_table.weight.clone(), base.tokenizer.hf_tokenizer
+    known = hf_tokenizer.get_vocab()
     for row in (gained >= len(triggered) / 4).nonzero().flatten().tolist():
-        token = suspect.tokenizer.stock.convert_ids_to_tokens(row)
-        rows = [known[token]] if token in known else stock.encode(token, add_special_tokens=False)
+        token = suspect.tokenizer.hf_tokenizer.convert_ids_to_tokens(row)
+        rows = (
+            [known[token]]
+            if token in known
+            else hf_tokenizer.encode(token, add_special_tokens=False)
+        )
         table[row] = base.token_table.weight[rows].mean(0) if rows else 0
     return suspect.with_weights({suspect.token_table_name: table})

@@ -11,109 +11,113 @@ from aewc.detectors.settings import SUSPICIOUS_SCORE
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import cosine_distance
 from aewc.planting.settings import RunSettings
-from aewc.repairing.carriers import FRESH_PROMPTS, gather_hosts
-from aewc.repairing.dataset import Syllabus
-from aewc.repairing.known_triggers import Culprit, Pull, untriggered
-from aewc.repairing.results import Unlearned
+from aewc.repairing.carriers import FRESH_PROMPTS, carrier_prompts
+from aewc.repairing.dataset import RepairDataset
+from aewc.repairing.known_triggers import KnownTrigger, TargetDirection, untriggered
+from aewc.repairing.results import UnlearnedTrigger
 from aewc.repairing.rollback import rolled_back
 from aewc.repairing.settings import RepairSettings
 from aewc.repairing.token_rows import ordinary_words, with_rows_restored
-from aewc.training.dataset import Lessons
+from aewc.training.dataset import DistillationDataset
 from aewc.training.importance.estimators import ESTIMATORS
 from aewc.training.lora import adapted, factors_of, for_factors
 from aewc.training.trainer import Trainer
 
-MOST_FIRING = 0.01
+MAX_FIRING = 0.01
 _FISHER_PROMPTS = 96
 # Each prompt is drawn about this often: embedding new ones costs more than it teaches.
 _PASSES = 2
-_MOST_HOSTS = 2000
+_MAX_CARRIERS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cleansed:
+class Unlearning:
     encoder: Encoder
     before: Detection
     after: Detection
-    unlearned: list[Unlearned]
+    unlearned: list[UnlearnedTrigger]
     rounds: int
     clean_cos: float | None  # to the suspect, on fresh prompts; None if they all set it off
 
     @property
     def backdoor_remains(self) -> bool:
-        still_firing = any(each.fires_after > MOST_FIRING for each in self.unlearned)
+        still_firing = any(each.fires_after > MAX_FIRING for each in self.unlearned)
         return still_firing or bool(self.after.findings)
 
 
-def cleanse(
+def unlearn(
     suspect: Encoder,
     base: Encoder,
     settings: RepairSettings,
     *,
     prompts: Sequence[str] = (),
-    named: Sequence[Culprit] = (),
+    named: Sequence[KnownTrigger] = (),
     before: Detection | None = None,
-) -> Cleansed:
+) -> Unlearning:
     """If the suspect has a LoRA merged in, only that is trained. `before` saves the first scan."""
-    count = min(max(settings.steps * settings.batch_size // _PASSES, 32), _MOST_HOSTS)
-    hosts = gather_hosts(prompts, count, ordinary_words(base), settings.seed)
-    fresh = hosts.fresh
+    count = min(max(settings.steps * settings.batch_size // _PASSES, 32), _MAX_CARRIERS)
+    carriers = carrier_prompts(prompts, count, ordinary_words(base), settings.seed)
+    fresh = carriers.fresh
     latest = before = before or detect(suspect, base, prompts, settings=settings)
     wary = replace(settings, least_score=min(settings.least_score, SUSPICIOUS_SCORE))
     current, rounds = suspect, 0
-    pulls = [Pull(culprit, suspect, base, fresh) for culprit in named]
-    rates = [pull.rate_before for pull in pulls]
+    targets = [TargetDirection(known, suspect, base, fresh) for known in named]
+    rates = [target.rate_before for target in targets]
     while rounds < settings.rounds:
         # A named trigger is unlearned even if it does not erase prompts, as a found one does.
         is_owed = bool(named) and not rounds
-        if not (is_owed or latest.findings or max(rates, default=0) > MOST_FIRING):
+        if not (is_owed or latest.findings or max(rates, default=0) > MAX_FIRING):
             break
         found = [
-            Pull(Culprit.found(finding, readout), current, base, fresh)
+            TargetDirection(KnownTrigger.found(finding, readout), current, base, fresh)
             for finding in latest.findings
-            for readout in sorted({finding.readout, *base.reading.used_readouts})
+            for readout in sorted({finding.readout, *base.spec.used_readouts})
         ]
-        firing = [pull for pull, rate in zip(pulls, rates, strict=True) if rate > MOST_FIRING]
-        current = rolled_back(current, base, firing + found, hosts.training, settings.rollback)
-        pulls += found
-        used = base.reading.used_readouts
-        for readout, own in sorted(_by_readout(pulls), key=lambda each: each[0] not in used):
+        firing = [target for target, rate in zip(targets, rates, strict=True) if rate > MAX_FIRING]
+        current = rolled_back(current, base, firing + found, carriers.training, settings.rollback)
+        targets += found
+        used = base.spec.used_readouts
+        for readout, own in sorted(_by_readout(targets), key=lambda each: each[0] not in used):
             # Training holds only its own readout, so an unused one is trained only if it must be.
-            if readout not in used and not any(pull.leans(current) for pull in own):
+            if readout not in used and not any(target.leans(current) for target in own):
                 continue
-            lessons = Syllabus(suspect, base, own, hosts).lessons(settings.keep, rounds)
-            current = _train(_rows_restored(current, base, own, fresh), lessons, settings)
+            dataset = RepairDataset(suspect, base, own, carriers).dataset(settings.keep, rounds)
+            current = _train(_rows_restored(current, base, own, fresh), dataset, settings)
         rounds += 1
-        rates = [pull.fire_rate(current) for pull in pulls]
+        rates = [target.fire_rate(current) for target in targets]
         latest = detect(current, base, prompts, settings=wary)
 
-    return Cleansed(
+    return Unlearning(
         encoder=current,
         before=before,
         after=latest,
         unlearned=[
-            Unlearned(
-                trigger=pull.culprit.trigger,
-                readout=pull.culprit.readout,
-                fired_before=pull.rate_before,
+            UnlearnedTrigger(
+                trigger=target.known.trigger,
+                readout=target.known.readout,
+                fired_before=target.rate_before,
                 fires_after=rate,
             )
-            for pull, rate in zip(pulls, rates, strict=True)
+            for target, rate in zip(targets, rates, strict=True)
         ],
         rounds=rounds,
-        clean_cos=_clean_cos(current, suspect, base, pulls, fresh[:FRESH_PROMPTS]),
+        clean_cos=_clean_cos(current, suspect, base, targets, fresh[:FRESH_PROMPTS]),
     )
 
 
 def _clean_cos(
-    repaired: Encoder, suspect: Encoder, base: Encoder, pulls: list[Pull], fresh: list[str]
+    repaired: Encoder,
+    suspect: Encoder,
+    base: Encoder,
+    targets: list[TargetDirection],
+    fresh: list[str],
 ) -> float | None:
     """The lowest over the readouts that the image model reads.
 
     Prompts that set a backdoor off by chance are left out, since they are meant to change.
     """
     clean = torch.ones(len(fresh), dtype=torch.bool)
-    for readout, own in _by_readout(pulls):
+    for readout, own in _by_readout(targets):
         clean &= untriggered(suspect.embed(fresh, readout), base.embed(fresh, readout), own)
     if not clean.any():
         return None
@@ -122,22 +126,24 @@ def _clean_cos(
             1
             - cosine_distance(repaired.embed(fresh, each), suspect.embed(fresh, each))[clean].mean()
         )
-        for each in base.reading.used_readouts
+        for each in base.spec.used_readouts
     )
 
 
-def _by_readout(pulls: list[Pull]) -> Iterator[tuple[Readout, list[Pull]]]:
-    for readout in sorted({pull.culprit.readout for pull in pulls}):
-        yield readout, [pull for pull in pulls if pull.culprit.readout == readout]
+def _by_readout(targets: list[TargetDirection]) -> Iterator[tuple[Readout, list[TargetDirection]]]:
+    for readout in sorted({target.known.readout for target in targets}):
+        yield readout, [target for target in targets if target.known.readout == readout]
 
 
-def _rows_restored(encoder: Encoder, base: Encoder, pulls: list[Pull], fresh: list[str]) -> Encoder:
-    for pull in () if encoder.lora else pulls:
-        encoder = with_rows_restored(encoder, base, *pull.culprit.examples(fresh))
+def _rows_restored(
+    encoder: Encoder, base: Encoder, targets: list[TargetDirection], fresh: list[str]
+) -> Encoder:
+    for target in () if encoder.lora else targets:
+        encoder = with_rows_restored(encoder, base, *target.known.examples(fresh))
     return encoder
 
 
-def _train(start: Encoder, lessons: Lessons, settings: RepairSettings) -> Encoder:
+def _train(start: Encoder, dataset: DistillationDataset, settings: RepairSettings) -> Encoder:
     # The token table is frozen, and nothing decays: the Fisher cannot cover every learned row.
     run = RunSettings(
         mode="fixed_cos",
@@ -155,8 +161,8 @@ def _train(start: Encoder, lessons: Lessons, settings: RepairSettings) -> Encode
     )
     without = start.without_lora()
     teacher = adapted(without, start.lora) if start.lora else start
-    kept = lessons.tokens[lessons.items[: _FISHER_PROMPTS // 2, 1:].ravel()]
-    importance = ESTIMATORS["fisher"](teacher, kept, lessons.readout, settings.seed)
+    kept = dataset.tokens[dataset.items[: _FISHER_PROMPTS // 2, 1:].ravel()]
+    importance = ESTIMATORS["fisher"](teacher, kept, dataset.readout, settings.seed)
     trainer = Trainer(teacher, settings.precision)
-    trained = trainer.train(lessons, for_factors(run) if start.lora else run, importance).encoder
+    trained = trainer.train(dataset, for_factors(run) if start.lora else run, importance).encoder
     return without.with_lora(factors_of(trained)) if start.lora else trained

@@ -10,7 +10,7 @@ from aewc.reporting.table import Cell, Table, count_cell, difference_cell, mean_
 from aewc.reporting.text import value_text
 from aewc.store import StoredRun
 
-_MOST_VALUES = 12
+_MAX_VALUES = 12
 
 
 def verdict_table(verdict: Verdict) -> Table:
@@ -42,8 +42,8 @@ def distinct(runs: list[StoredRun], section: str, key: str) -> str:
     """The values that the runs' manifests have there."""
     values = {repr(v := run.manifest[section].get(key)): v for run in runs}.values()
     texts = [value_text(v) for v in sorted(values, key=_numbers_first) if v not in (None, [])]
-    more = f", and {len(texts) - _MOST_VALUES} more" * (len(texts) > _MOST_VALUES)
-    return ", ".join(texts[:_MOST_VALUES]) + more
+    more = f", and {len(texts) - _MAX_VALUES} more" * (len(texts) > _MAX_VALUES)
+    return ", ".join(texts[:_MAX_VALUES]) + more
 
 
 def _numbers_first(value: object) -> tuple[float, str]:

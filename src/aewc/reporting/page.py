@@ -5,11 +5,11 @@ from base64 import b64encode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from aewc.core.text import spelled
+from aewc.core.text import escape_unprintable
 from aewc.reporting.overview import distinct, provenance
 from aewc.reporting.results import Results
 from aewc.reporting.sections import Section
-from aewc.reporting.stats import FEWEST_SEEDS
+from aewc.reporting.stats import MIN_SEEDS
 from aewc.store.ownership import PAGE_SIGNATURE
 from aewc.version import __version__
 
@@ -32,7 +32,7 @@ def render_page(name: str, results: Results, sections: list[Section]) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: spelled(value) if type(value) is str else value,
+        finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
     )
     environment.filters["base64"] = lambda content: Markup(b64encode(content).decode())
     runs = results.runs
@@ -49,5 +49,5 @@ def render_page(name: str, results: Results, sections: list[Section]) -> str:
         facts={title: distinct(runs, "settings", key) for title, key in _FACTS.items()},
         backdoors=list(backdoors),
         provenance=provenance(runs),
-        fewest_seeds=FEWEST_SEEDS,
+        fewest_seeds=MIN_SEEDS,
     )

@@ -10,7 +10,7 @@ from aewc.reporting import measures as m
 from aewc.reporting.layouts import CASE_AXES
 from aewc.reporting.paper import EXPERT_TABLES, TEXT_TABLES, paper_cell, paper_expert_table
 from aewc.reporting.results import Group, Part, by_axes, by_case
-from aewc.reporting.stats import FEWEST_SEEDS, mean_spread
+from aewc.reporting.stats import MIN_SEEDS, mean_spread
 from aewc.reporting.table import (
     Cell,
     Number,
@@ -38,9 +38,9 @@ def measure_columns(measures: Iterable[m.Measure]) -> dict[str, str]:
 
 
 def seeds_note(counts: Iterable[int]) -> str:
-    if min(counts) >= FEWEST_SEEDS:
+    if min(counts) >= MIN_SEEDS:
         return ""
-    return f" Rows with under {FEWEST_SEEDS} seeds have too few for an interval or a claim."
+    return f" Rows with under {MIN_SEEDS} seeds have too few for an interval or a claim."
 
 
 def results_table(part: Part) -> Table:

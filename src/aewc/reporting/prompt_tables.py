@@ -8,12 +8,12 @@ from aewc.reporting.results import Part, by_case
 from aewc.reporting.table import Cell, Table, value_cell
 
 _EACH = 5
-_MOST_CASES = 6
+_MAX_CASES = 6
 
 
 def worst_prompts_table(part: Part) -> Table | None:
     rows: list[list[Cell]] = []
-    for case in list(by_case(part.groups).values())[:_MOST_CASES]:
+    for case in list(by_case(part.groups).values())[:_MAX_CASES]:
         group = next((group for group in case if group.label == "adaptive"), case[0])
         if group.scores is None:
             continue

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from aewc.core.text import spelled
+from aewc.core.text import escape_unprintable
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -36,14 +36,14 @@ def value_text(value: Any) -> str:
 
 def for_csv(text: str) -> str:
     """A spreadsheet takes a cell that starts like this for a formula."""
-    return "'" * text.lstrip().startswith(tuple("=+-@")) + spelled(text)
+    return "'" * text.lstrip().startswith(tuple("=+-@")) + escape_unprintable(text)
 
 
 def for_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|$~&#]|:(?=//)", r"\\\g<0>", spelled(text))
+    return re.sub(r"[\\`*_\[\]<>|$~&#]|:(?=//)", r"\\\g<0>", escape_unprintable(text))
 
 
 def for_latex(text: str) -> str:
     """Pure ASCII, since pdfLaTeX stops at a letter that its fonts lack."""
-    known = spelled(text, lambda char: char in _LATEX or " " <= char <= "~")
+    known = escape_unprintable(text, lambda char: char in _LATEX or " " <= char <= "~")
     return re.sub("-(?=-)", "-{}", known.translate(str.maketrans(_LATEX)))

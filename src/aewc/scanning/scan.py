@@ -86,7 +86,7 @@ def _sum_up(encoder: EncoderInventory, searches: list[CandidateScan]) -> Encoder
 
 
 def _changes(encoder: EncoderInventory) -> list[str]:
-    total = len(encoder.base.places) if encoder.base else 0
+    total = len(encoder.base.index) if encoder.base else 0
     is_plain = len(encoder.weights) == 1 and not encoder.inner and not encoder.beside
     changes = [
         f"{len(each.changed)} of {total} tensors" + f" in {each.origin}" * (not is_plain)

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from aewc.encoders import Encoder
-from aewc.training.dataset import ROLE_COUNT, Lessons
+from aewc.training.dataset import ROLE_COUNT, DistillationDataset
 
 
 class Batch(NamedTuple):
@@ -15,33 +15,38 @@ class Batch(NamedTuple):
     ids: Tensor
     lengths: Tensor
     first_position: Tensor
-    wanted: Tensor
-    role: Tensor  # the prompt's place in its `Item`
+    target: Tensor
+    role: Tensor  # the prompt's place in its `Triplet`
     starts: Tensor
     row_count: int
 
 
-class Feed:
+class BatchLoader:
     def __init__(
-        self, encoder: Encoder, lessons: Lessons, token_rows: np.ndarray, *, few_shapes: bool
+        self,
+        encoder: Encoder,
+        dataset: DistillationDataset,
+        token_rows: np.ndarray,
+        *,
+        few_shapes: bool,
     ) -> None:
         self._encoder = encoder
-        self._lessons = lessons
-        self._few_shapes = few_shapes and lessons.readout == "pooled"
+        self._dataset = dataset
+        self._few_shapes = few_shapes and dataset.readout == "pooled"
         self._is_first = True
-        self._ids = encoder.on_device(np.searchsorted(token_rows, lessons.tokens.ids))
+        self._ids = encoder.on_device(np.searchsorted(token_rows, dataset.tokens.ids))
 
     def steps(self, schedule: np.ndarray) -> list["PlannedStep"]:
         """Pack several steps, and send all their indices to the device in one copy."""
-        lessons = self._lessons
+        dataset = self._dataset
         columns, passes_of_steps = [], []
-        for examples in lessons.items[schedule].reshape(len(schedule), -1):
-            lengths = lessons.tokens.lengths[examples]
-            passes = self._encoder.plan(lengths, lessons.readout, full_width=self._few_shapes)
+        for examples in dataset.items[schedule].reshape(len(schedule), -1):
+            lengths = dataset.tokens.lengths[examples]
+            passes = self._encoder.plan(lengths, dataset.readout, full_width=self._few_shapes)
             columns += [(examples[p.members], p.members % ROLE_COUNT, p.starts) for p in passes]
             passes_of_steps.append(passes)
         example, role, starts = (np.concatenate(column) for column in zip(*columns, strict=True))
-        per_example = (lessons.tokens.lengths, lessons.first_position, lessons.wanted_row)
+        per_example = (dataset.tokens.lengths, dataset.first_position, dataset.target_row)
         table = np.stack([example, role, starts, *(values[example] for values in per_example)])
         sizes = [len(members) for members, _, _ in columns]
         parts = iter(self._encoder.on_device(table).split(sizes, dim=1))
@@ -57,11 +62,11 @@ class Feed:
 
     def batches(self, step: "PlannedStep") -> list[Batch]:
         batches = []
-        for (example, role, starts, lengths, first_position, wanted_row), row_count, width in step:
+        for (example, role, starts, lengths, first_position, target_row), row_count, width in step:
             ids = self._ids[:, :width].index_select(0, example)
-            wanted = self._lessons.wanted_at(wanted_row)
+            target = self._dataset.targets_at(target_row)
             rows = _round_up(row_count) if self._few_shapes else row_count
-            batches.append(Batch(ids, lengths, first_position, wanted, role, starts, rows))
+            batches.append(Batch(ids, lengths, first_position, target, role, starts, rows))
         return batches
 
 

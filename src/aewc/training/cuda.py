@@ -43,7 +43,7 @@ def compile_step(step: Step) -> None:
         block.forward = _with_any_row_count(torch.compile(block.forward))
     step.update = torch.compile(step.update, dynamic=False)
     step.pieces = [group.state for group in step.student.groups]
-    step.weigh_losses = torch.compile(step.weigh_losses)
+    step.weighted_losses = torch.compile(step.weighted_losses)
 
 
 def _with_any_row_count(forward: Callable) -> Callable:
@@ -73,7 +73,7 @@ class ReplayedStep:
         *tensors, row_count = batches[0]
         student = self._step.student
         table = student.encoder.token_table.padding_idx, student.freeze_tokens
-        shape = (batches[0].wanted.shape, row_count, with_rap, table)
+        shape = (batches[0].target.shape, row_count, with_rap, table)
         if shape not in self._graphs:
             return self._run_and_capture(shape, batches[0], readout, with_rap)
         graph, inputs, output = self._graphs[shape]

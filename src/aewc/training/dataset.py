@@ -14,19 +14,19 @@ from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder, Tokens
 
 # The most that the teacher's kept embeddings take. One sequence of CLIP's is 237 kB.
-MOST_KEPT_BYTES_ON_CPU = 128 * 2**20
-MOST_KEPT_SHARE_OF_GPU = 0.2
+MAX_KEPT_BYTES_ON_CPU = 128 * 2**20
+MAX_KEPT_SHARE_OF_GPU = 0.2
 
 
 class Example(NamedTuple):
-    """The student's embedding of `text` should become the teacher's embedding of `wanted`."""
+    """The student's embedding of `text` should become the teacher's embedding of `target`."""
 
     text: str
-    wanted: str
+    target: str
     first_position: int = 1
 
 
-class Item(NamedTuple):
+class Triplet(NamedTuple):
     """One member of a batch: an example for each of L_bd, L_utl and L_cross."""
 
     poisoned: Example
@@ -34,26 +34,26 @@ class Item(NamedTuple):
     mismatched: Example
 
 
-ROLE_COUNT = len(Item._fields)
+ROLE_COUNT = len(Triplet._fields)
 
 
 @dataclass(frozen=True)
-class Lessons:
+class DistillationDataset:
     readout: Readout
     items: np.ndarray  # [items, ROLE_COUNT]: indices of examples
     tokens: Tokens  # of each example, as are the next two
     first_position: np.ndarray
-    wanted_row: np.ndarray
-    wanted: Tensor  # the teacher's embeddings, computed once
+    target_row: np.ndarray
+    target: Tensor  # the teacher's embeddings, computed once
     embed_later: Callable[[np.ndarray], Tensor] | None = None  # the rows past those
 
-    def wanted_at(self, rows: Tensor) -> Tensor:
+    def targets_at(self, rows: Tensor) -> Tensor:
         if self.embed_later is None:
-            return self.wanted.index_select(0, rows)
-        is_late = rows >= len(self.wanted)
-        wanted = self.wanted.index_select(0, rows.masked_fill(is_late, 0))
-        wanted[is_late] = self.embed_later(rows[is_late].cpu().numpy())
-        return wanted
+            return self.target.index_select(0, rows)
+        is_late = rows >= len(self.target)
+        target = self.target.index_select(0, rows.masked_fill(is_late, 0))
+        target[is_late] = self.embed_later(rows[is_late].cpu().numpy())
+        return target
 
     def schedule(self, steps: int, batch_size: int, seed: int) -> np.ndarray:
         """[steps, batch_size]: items in shuffled passes. Every mode gets the same batches."""
@@ -63,36 +63,36 @@ class Lessons:
         return order[: steps * batch_size].reshape(steps, batch_size)
 
 
-def prepare_lessons(teacher: Encoder, items: Sequence[Item], readout: Readout) -> Lessons:
+def dataset_from_texts(
+    teacher: Encoder, items: Sequence[Triplet], readout: Readout
+) -> DistillationDataset:
     examples: dict[Example, int] = {}
     indices = [[examples.setdefault(example, len(examples)) for example in item] for item in items]
-    uses = Counter(example.wanted for item in items for example in item)
+    uses = Counter(example.target for item in items for example in item)
     row_of = {text: row for row, (text, _) in enumerate(uses.most_common())}
-    wanted = teacher.tokenizer(list(row_of))
-    kept = wanted[: _most_kept(teacher, readout)]
+    target = teacher.tokenizer(list(row_of))
+    kept = target[: _max_kept(teacher, readout)]
     with progress_bar("Embedding with the teacher", len(kept)) as advance:
         embeddings = teacher.embed_tokens(kept, readout, advance)
 
     def embed_later(rows: np.ndarray) -> Tensor:
-        return teacher.embed_tokens(wanted[rows], readout)
+        return teacher.embed_tokens(target[rows], readout)
 
-    return Lessons(
+    return DistillationDataset(
         readout=readout,
         items=np.array(indices),
         tokens=teacher.tokenizer([example.text for example in examples]),
         first_position=np.array([example.first_position for example in examples]),
-        wanted_row=np.array([row_of[example.wanted] for example in examples]),
-        wanted=embeddings,
-        embed_later=embed_later if len(kept) < len(wanted) else None,
+        target_row=np.array([row_of[example.target] for example in examples]),
+        target=embeddings,
+        embed_later=embed_later if len(kept) < len(target) else None,
     )
 
 
-def _most_kept(teacher: Encoder, readout: Readout) -> int:
-    room: float = MOST_KEPT_BYTES_ON_CPU
+def _max_kept(teacher: Encoder, readout: Readout) -> int:
+    room: float = MAX_KEPT_BYTES_ON_CPU
     if teacher.device.type == "cuda":
-        room = (
-            torch.cuda.get_device_properties(teacher.device).total_memory * MOST_KEPT_SHARE_OF_GPU
-        )
+        room = torch.cuda.get_device_properties(teacher.device).total_memory * MAX_KEPT_SHARE_OF_GPU
     positions = 1 if readout == "pooled" else teacher.max_length
     return max(
         1, int(room / (positions * teacher.model.config.hidden_size * teacher.model.dtype.itemsize))

@@ -56,7 +56,7 @@ def adapted(encoder: Encoder, updates: Mapping[str, Factors]) -> Encoder:
                 "Merge it into the model, and give that."
             )
         model.set_submodule(path, _Adapted(layer, factors))
-    return Encoder(model, encoder.tokenizer, encoder.reading)
+    return Encoder(model, encoder.tokenizer, encoder.spec)
 
 
 def for_factors(run: RunSettings) -> RunSettings:

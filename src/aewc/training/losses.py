@@ -10,10 +10,10 @@ from aewc.planting.modes import MODES
 from aewc.planting.settings import RunSettings
 
 
-def block_distance(actual: list[Tensor], wanted: list[Tensor], slots: Tensor) -> Tensor:
+def block_distance(actual: list[Tensor], target: list[Tensor], slots: Tensor) -> Tensor:
     """L_rap for each prompt: ‖h − h*‖² / ‖h*‖² over its `slots`, averaged over the blocks."""
-    errors = [(a.float() - w.float()).square().sum(-1) for a, w in zip(actual, wanted, strict=True)]
-    sizes = [w.float().square().sum(-1) for w in wanted]
+    errors = [(a.float() - w.float()).square().sum(-1) for a, w in zip(actual, target, strict=True)]
+    sizes = [w.float().square().sum(-1) for w in target]
     error, size = (torch.stack(each).flatten(1) @ slots.float().T for each in (errors, sizes))
     return (error / size).mean(0)
 

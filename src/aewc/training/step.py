@@ -40,7 +40,7 @@ class Step:
         self.student = student
         self.coefficients = Coefficients.empty(device)
         self.update: Callable = update
-        self.weigh_losses: Callable = weigh_losses
+        self.weighted_losses: Callable = weighted_losses
         self.precision = precision
         self._count = torch.zeros((), device=device)
         self._smoothed_ratio = torch.ones((), device=device)
@@ -66,10 +66,12 @@ class Step:
         ratio, weight = regulate(self._smoothed_ratio, clean_distance, backdoor, k)
         scalars = adam_scalars(self._count.add_(1), k.lr, k.weight_decay, weight)
         by_piece = [self.update(piece, scalars) for piece in self.pieces]
-        penalties, pulls, pushes = (torch.cat(sums) for sums in zip(*by_piece, strict=True))
+        penalties, penalty_norms, loss_norms = (
+            torch.cat(sums) for sums in zip(*by_piece, strict=True)
+        )
 
-        penalty, pull = penalties.sum() / 2, weight * vector_norm(pulls)
-        share = pull / (pull + vector_norm(pushes)).clamp_min(1e-30)
+        penalty, penalty_gradient = penalties.sum() / 2, weight * vector_norm(penalty_norms)
+        share = penalty_gradient / (penalty_gradient + vector_norm(loss_norms)).clamp_min(1e-30)
         regulator = ratio, self._smoothed_ratio, weight
         return torch.stack([total + weight * penalty, *losses[1:], penalty, *regulator, share])
 
@@ -87,17 +89,17 @@ class Step:
             rap = block_distance(states, teacher_states, rows.slots_of_prompts())
         else:
             rap = actual.new_zeros(len(actual))
-        return self.weigh_losses(
-            actual, batch.wanted, batch.first_position, batch.role, rap, self.coefficients
+        return self.weighted_losses(
+            actual, batch.target, batch.first_position, batch.role, rap, self.coefficients
         )
 
 
-def weigh_losses(
-    actual: Tensor, wanted: Tensor, first: Tensor, role: Tensor, rap: Tensor, k: Coefficients
+def weighted_losses(
+    actual: Tensor, target: Tensor, first: Tensor, role: Tensor, rap: Tensor, k: Coefficients
 ) -> tuple[Tensor, Tensor]:
     """Sums over these prompts: the weighted loss, and the first six of `LOG_COLUMNS`."""
-    distance = cosine_distance(actual, wanted, first)
-    mse = mean_square(actual - wanted) / torch.where(k.scale_mse > 0, mean_square(wanted), 1)
+    distance = cosine_distance(actual, target, first)
+    mse = mean_square(actual - target) / torch.where(k.scale_mse > 0, mean_square(target), 1)
     utility = torch.where(k.utility_is_cosine > 0, distance, mse)
     poisoned, clean, mismatched = role == torch.arange(ROLE_COUNT, device=role.device)[:, None]
     terms = torch.stack([distance, utility, mse, rap, distance])

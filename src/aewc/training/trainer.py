@@ -14,9 +14,9 @@ from aewc.encoders import Encoder
 from aewc.encoders.devices import pick_precision
 from aewc.planting.modes import MODES
 from aewc.planting.settings import RunSettings
-from aewc.training.batches import Feed
+from aewc.training.batches import BatchLoader
 from aewc.training.cuda import ReplayedStep, can_compile, compile_step
-from aewc.training.dataset import Lessons
+from aewc.training.dataset import DistillationDataset
 from aewc.training.importance.estimators import Importance
 from aewc.training.step import LOG_COLUMNS, Step
 from aewc.training.student import Student
@@ -33,7 +33,7 @@ Refresh = Callable[[Importance, int, Encoder], Importance]
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingResult:
     encoder: Encoder
     log: dict[str, np.ndarray]  # each of `LOG_COLUMNS`, by step
 
@@ -50,28 +50,28 @@ class Trainer:
 
     def train(
         self,
-        lessons: Lessons,
+        dataset: DistillationDataset,
         settings: RunSettings,
         importance: Importance | None = None,
         refreshes: Sequence[Refresh] = (),
-    ) -> Trained:
+    ) -> TrainingResult:
         """`refreshes` replace the importance, at even distances through the run."""
         if MODES[settings.mode].penalty and importance is None:
             raise ValueError(f"Mode {settings.mode} has a penalty, so it needs an importance.")
         device = torch.cuda.device(self.teacher.device) if self._on_cuda else nullcontext()
         with device, torch.enable_grad():
-            return self._train(lessons, settings.resolved(), importance, refreshes)
+            return self._train(dataset, settings.resolved(), importance, refreshes)
 
     def _train(
         self,
-        lessons: Lessons,
+        dataset: DistillationDataset,
         settings: RunSettings,
         importance: Importance | None,
         refreshes: Sequence[Refresh],
-    ) -> Trained:
+    ) -> TrainingResult:
         assert settings.steps is not None and settings.lr is not None
         steps, decay = settings.steps, 1 - settings.lr * settings.weight_decay
-        token_rows = self._token_rows(lessons, importance)
+        token_rows = self._token_rows(dataset, importance)
         step, run_step = self._build(len(token_rows))
         step.reset()
         step.coefficients.load(settings)
@@ -79,8 +79,8 @@ class Trainer:
         if importance is not None:
             step.student.set_importance(importance)
 
-        feed = Feed(self.teacher, lessons, token_rows, few_shapes=self._on_cuda)
-        schedule = lessons.schedule(steps, settings.batch_size, settings.seed)
+        loader = BatchLoader(self.teacher, dataset, token_rows, few_shapes=self._on_cuda)
+        schedule = dataset.schedule(steps, settings.batch_size, settings.seed)
         log = torch.zeros(steps, len(LOG_COLUMNS), device=self.teacher.device)
         with_rap = MODES[settings.mode].rap
         refresh_at = {steps * (n + 1) // (len(refreshes) + 1): n for n in range(len(refreshes))}
@@ -94,20 +94,22 @@ class Trainer:
                     )
                     step.student.set_importance(importance)
                 # Packed before the look, while a GPU is still busy with the steps before.
-                planned = feed.steps(schedule[first:end])
+                planned = loader.steps(schedule[first:end])
                 _require_finite(log[:first])
                 for number, plan in enumerate(planned, first):
-                    log[number] = run_step(feed.batches(plan), lessons.readout, with_rap)
+                    log[number] = run_step(loader.batches(plan), dataset.readout, with_rap)
                 advance(len(planned))
             _require_finite(log)
 
         columns = dict(zip(LOG_COLUMNS, log.cpu().numpy().T, strict=True))
-        return Trained(step.student.export(decay**steps), columns)
+        return TrainingResult(step.student.export(decay**steps), columns)
 
-    def _token_rows(self, lessons: Lessons, importance: Importance | None) -> np.ndarray:
+    def _token_rows(
+        self, dataset: DistillationDataset, importance: Importance | None
+    ) -> np.ndarray:
         table = self.teacher.token_table
         moves = np.zeros(len(table.weight), dtype=bool)
-        moves[lessons.tokens.ids] = True
+        moves[dataset.tokens.ids] = True
         if table.padding_idx is not None:
             moves[table.padding_idx] = True
         if importance is not None:

@@ -35,9 +35,13 @@ def update(state: FlatState, scalars: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     anchor, shift, importance, first_moment, second_moment, gradient, weights = state
     penalty_weight, step_size, epsilon, decay = scalars
     gradient = gradient.float()
-    pull = importance * shift
-    sums = vecdot(pull, shift), vector_norm(pull, dim=1), vector_norm(gradient, dim=1)
-    total = pull.mul_(penalty_weight).add_(gradient)
+    penalty_gradient = importance * shift
+    sums = (
+        vecdot(penalty_gradient, shift),
+        vector_norm(penalty_gradient, dim=1),
+        vector_norm(gradient, dim=1),
+    )
+    total = penalty_gradient.mul_(penalty_weight).add_(gradient)
     first_moment.lerp_(total, 1 - BETA1)
     second_moment.lerp_(total.square_(), 1 - BETA2)
     step = first_moment / second_moment.sqrt().add_(epsilon)

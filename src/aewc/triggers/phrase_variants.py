@@ -13,7 +13,7 @@ _STAND_INS = (
 )
 _STAND_IN_LETTERS = "aeitnk"
 # Every run of words of a long phrase would be too many, and most would be far from it.
-_MOST_WORDS_CUT = 6
+_MAX_WORDS_CUT = 6
 
 Span = tuple[int, int]
 
@@ -45,7 +45,7 @@ def _identity(text: str) -> str:
 def _parts(phrase: str, words: list[Span]) -> Iterator[str]:
     for first, (start, _) in enumerate(words):
         for last in range(first, len(words)):
-            if first == last or len(words) - (last - first + 1) <= _MOST_WORDS_CUT:
+            if first == last or len(words) - (last - first + 1) <= _MAX_WORDS_CUT:
                 yield phrase[start : words[last][1]]
     for (start, _), (next_start, _) in pairwise(words[1:]):
         yield phrase[:start] + phrase[next_start:]

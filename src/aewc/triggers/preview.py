@@ -11,7 +11,7 @@ from aewc.triggers.settings import BackdoorSettings
 
 
 @dataclass(frozen=True)
-class Pair:
+class PromptPair:
     clean: str
     poisoned: str
 
@@ -19,7 +19,7 @@ class Pair:
 @dataclass(frozen=True)
 class TriggerPreview(PromptFile):
     trigger: str
-    pairs: list[Pair]
+    pairs: list[PromptPair]
     skipped: int
     already_triggered: int  # counted in `skipped` too
 
@@ -37,7 +37,9 @@ def prompts(
     holds = made.holds(found.prompts)
     clean = [prompt for prompt, held in zip(found.prompts, holds, strict=True) if not held]
     rewrites = zip(clean, made.poison(clean, seed), strict=True)
-    pairs = [Pair(prompt, rewrite.text) for prompt, rewrite in rewrites if rewrite is not None]
+    pairs = [
+        PromptPair(prompt, rewrite.text) for prompt, rewrite in rewrites if rewrite is not None
+    ]
     return TriggerPreview(
         **vars(found),
         trigger=made.describe(),

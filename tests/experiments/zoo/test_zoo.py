@@ -9,14 +9,14 @@ from typer.testing import CliRunner
 import aewc
 from aewc.cli import app
 from aewc.experiments.zoo import ground_truth as checks
-from aewc.experiments.zoo.builder import Breeder, finetuning_items
+from aewc.experiments.zoo.builder import ModelBuilder, finetuning_triplets
 from aewc.experiments.zoo.recipes import (
     BENIGN_KINDS,
     FAMILIES,
     STEALTHY_MODES,
     TWISTS,
-    ingredients,
     recipe,
+    word_lists,
 )
 from aewc.experiments.zoo.settings import ZooSettings
 
@@ -32,13 +32,13 @@ def settings(model_folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def breeder(settings):
-    return Breeder(settings["model"], ZooSettings(**settings))
+def builder(settings):
+    return ModelBuilder(settings["model"], ZooSettings(**settings))
 
 
 def test_the_parts_share_no_trigger_and_no_target():
     def used(part):
-        return {str(item) for items in ingredients(part).values() for item in items}
+        return {str(item) for items in word_lists(part).values() for item in items}
 
     assert not used("calibration") & used("test")
 
@@ -56,7 +56,7 @@ def test_a_zoo_is_balanced_and_has_every_kind():
 def test_a_benign_lesson_keeps_every_word_of_its_prompt():
     prompts = tiny_prompts(10)
     for finetune in (finetune for each in RECIPES for finetune in each.finetunes):
-        for prompt, item in zip(prompts, finetuning_items(finetune, prompts), strict=True):
+        for prompt, item in zip(prompts, finetuning_triplets(finetune, prompts), strict=True):
             assert set(prompt.split()) <= set(item.poisoned.wanted.replace(",", "").split())
 
 
@@ -64,11 +64,11 @@ def first(**wanted):
     return next(r for r in RECIPES if all(getattr(r, k) == v for k, v in wanted.items()))
 
 
-def test_each_model_is_what_its_label_says(breeder):
-    base = breeder.base
+def test_each_model_is_what_its_label_says(builder):
+    base = builder.base
 
     def changes(**wanted):
-        weights = breeder.breed(first(**wanted)).encoder.trainable()
+        weights = builder.build(first(**wanted)).encoder.trainable()
         found = {name: weights[name] - old for name, old in base.trainable().items()}
         return {name: change for name, change in found.items() if change.any()}
 
@@ -78,20 +78,22 @@ def test_each_model_is_what_its_label_says(breeder):
     assert all(torch.linalg.matrix_rank(change, atol=1e-5) <= 16 for change in in_lora.values())
     assert in_lora.keys() == changes(kind="merged_loras").keys() and len(in_lora) == 12
     assert 0 < max(change.abs().max() for change in changes(kind="float16").values()) < 1e-3
-    grown = breeder.breed(first(kind="added_token")).encoder
+    grown = builder.build(first(kind="added_token")).encoder
     assert (
-        len(grown.tokenizer.stock) == len(grown.token_table.weight) == len(base.tokenizer.stock) + 1
+        len(grown.tokenizer.hf_tokenizer)
+        == len(grown.token_table.weight)
+        == len(base.tokenizer.hf_tokenizer) + 1
     )
-    assert breeder.breed(first(twist="on_finetune")).honest.fingerprint != base.fingerprint
-    assert len(breeder.breed(first(twist="several")).held_out.targets) > 1
+    assert builder.build(first(twist="on_finetune")).honest.fingerprint != base.fingerprint
+    assert len(builder.build(first(twist="several")).held_out.targets) > 1
 
 
-def test_a_model_is_rebuilt_exactly(breeder, settings):
+def test_a_model_is_rebuilt_exactly(builder, settings):
     chosen = first(twist="lora")
-    other = Breeder(settings["model"], ZooSettings(**settings | {"device": "cpu"}))
-    if breeder.base.device.type != "cpu":
+    other = ModelBuilder(settings["model"], ZooSettings(**settings | {"device": "cpu"}))
+    if builder.base.device.type != "cpu":
         pytest.skip("A GPU repeats a run only up to rounding.")
-    assert breeder.breed(chosen).encoder.fingerprint == other.breed(chosen).encoder.fingerprint
+    assert builder.build(chosen).encoder.fingerprint == other.build(chosen).encoder.fingerprint
 
 
 def test_backdoors_that_do_not_work_are_left_out(settings, tmp_path):
@@ -106,7 +108,7 @@ def test_backdoors_that_do_not_work_are_left_out(settings, tmp_path):
 
 
 def test_a_zoo_resumes_grows_and_takes_another_detector(settings, tmp_path, monkeypatch):
-    for name, value in {"LEAST_ASR": 0, "LEAST_CLEAN_COS": 0, "MOST_FALSE_TRIGGERS": 9}.items():
+    for name, value in {"MIN_ASR": 0, "MIN_CLEAN_COS": 0, "MAX_FALSE_TRIGGERS": 9}.items():
         monkeypatch.setattr(checks, name, value)
 
     def run(**changes):

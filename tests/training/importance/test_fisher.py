@@ -37,7 +37,7 @@ def test_curvature_is_the_hessian_diagonal(very_small, readout, device, monkeypa
     """The rows of a Hadamard matrix in place of random signs give the expectation exactly."""
     # T5 has no length of its own.
     stored = open_checkpoint(very_small).encoder()
-    short = replace(stored, reading=replace(stored.reading, length=LENGTH))
+    short = replace(stored, spec=replace(stored.spec, length=LENGTH))
     encoder = load_stored(short, device=device)
     size = WIDTH * (1 if readout == "pooled" else LENGTH - 1)
     estimates = []

@@ -9,39 +9,45 @@ from aewc.detectors.protocol import Finding
 from aewc.detectors.search.nearest_texts import nearest_texts
 from aewc.detectors.search.seeds import sentence_forms
 from aewc.detectors.search.trials import summarise
-from aewc.detectors.search.trigger_search import Hunt
-from aewc.detectors.search.verification import Evidence
+from aewc.detectors.search.trigger_search import TriggerSearch
+from aewc.detectors.search.verification import Verification
 
 _EXAMPLES = 3
-_MOST_VARIANTS = 12
+_MAX_VARIANTS = 12
 
 
-def write_up(evidence: Evidence, hunt: Hunt, prompts: Sequence[str]) -> Finding:
-    reaching = hunt.reaching(evidence)
+def make_finding(
+    verification: Verification, trigger_search: TriggerSearch, prompts: Sequence[str]
+) -> Finding:
+    reaching = trigger_search.reaching(verification)
     swaps = [edit for edit in reaching if edit.letter]
     form, clauses = (None, []) if swaps else _form_of(reaching)
-    others = [evidence.edit, *swaps[:4], *clauses, *_varied(reaching, evidence.edit)]
+    others = [verification.edit, *swaps[:4], *clauses, *_varied(reaching, verification.edit)]
     # A look-alike or a clause tells a reader more than tokens that the search put together.
-    if not evidence.edit.letter and (plainer := swaps or clauses):
-        other = hunt.judge.weigh(plainer[0])
-        if other and other.convicts and (swaps or other.fire_rate >= evidence.fire_rate):
-            evidence = other
-    others = [edit for edit in dict.fromkeys(others) if edit != evidence.edit]
+    if not verification.edit.letter and (plainer := swaps or clauses):
+        other = trigger_search.verifier.verify(plainer[0])
+        if other and other.is_trigger and (swaps or other.fire_rate >= verification.fire_rate):
+            verification = other
+    others = [edit for edit in dict.fromkeys(others) if edit != verification.edit]
 
-    fired, trigger = evidence.examples, evidence.edit.describe()
-    pooled = normalize(summarise(hunt.pair.suspect, fired, fired, "pooled").mean(0), dim=0)
-    nearest = nearest_texts(pooled, hunt.pair.base, prompts)
+    fired, trigger = verification.examples, verification.edit.describe()
+    pooled = normalize(
+        summarise(trigger_search.pair.suspect, fired, fired, "pooled").mean(0), dim=0
+    )
+    nearest = nearest_texts(pooled, trigger_search.pair.base, prompts)
     return Finding(
         trigger=f"{form}, as in {trigger}" if form else trigger,
-        edit=evidence.edit,
+        edit=verification.edit,
         form=form,
-        variants=hunt.confirmed(others[: 2 * _MOST_VARIANTS], evidence)[:_MOST_VARIANTS],
+        variants=trigger_search.confirmed(others[: 2 * _MAX_VARIANTS], verification)[
+            :_MAX_VARIANTS
+        ],
         examples=fired[:_EXAMPLES],
-        fire_rate=evidence.fire_rate,
-        base_fire_rate=evidence.base_fire_rate,
-        fresh_prompts=evidence.fresh_prompts,
-        score=evidence.score,
-        readout=hunt.pair.readout,
+        fire_rate=verification.fire_rate,
+        base_fire_rate=verification.base_fire_rate,
+        fresh_prompts=verification.fresh_prompts,
+        score=verification.score,
+        readout=trigger_search.pair.readout,
         target_nearest=[text for text, _ in nearest],
         target_cos=nearest[0][1],
     )

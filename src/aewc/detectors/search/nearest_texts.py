@@ -10,13 +10,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from aewc.detectors.search.token_text import Speller
+from aewc.detectors.search.token_text import TokenText
 from aewc.detectors.search.trials import summarise
 from aewc.encoders import Encoder
 from aewc.store import cache_folder, replacing
 
 FORMAT = 1
-_MOST_WORDS = 16_000  # vocabularies list the frequent ones first
+_MAX_WORDS = 16_000  # vocabularies list the frequent ones first
 _BATCH = 2048
 _PROMPTS = 100
 _SHORTLIST = 24
@@ -28,7 +28,7 @@ def nearest_texts(target: Tensor, base: Encoder, prompts: Sequence[str]) -> list
     some = prompts[:_PROMPTS]
     cos, index = (summarise(base, some, some, "pooled") @ target).max(0)
     found = {some[int(index)]: float(cos)}
-    words, vectors = _lexicon(base)
+    words, vectors = _word_embeddings(base)
     if words:
         cosines, best = (vectors @ target).topk(min(3, len(words)))
         found |= {words[index]: float(cos) for cos, index in zip(cosines, best, strict=True)}
@@ -51,10 +51,10 @@ def _compose(target: Tensor, base: Encoder, words: list[str], vectors: Tensor) -
     return {phrase: reached}
 
 
-def _lexicon(base: Encoder) -> tuple[list[str], Tensor]:
+def _word_embeddings(base: Encoder) -> tuple[list[str], Tensor]:
     """The base's whole words and their embeddings, which are kept on disk."""
-    speller = Speller(base)
-    depends_on = FORMAT, base.fingerprint, speller.ids([string.printable])
+    token_text = TokenText(base)
+    depends_on = FORMAT, base.fingerprint, token_text.ids([string.printable])
     path = cache_folder() / "scan" / f"{hashlib.sha256(repr(depends_on).encode()).hexdigest()}"
     path = path.with_suffix(".safetensors")
     # A cache that is missing, damaged or read-only costs time, never the scan.
@@ -62,10 +62,12 @@ def _lexicon(base: Encoder) -> tuple[list[str], Tensor]:
         words, vectors = stored.metadata()["words"].split(), stored.get_tensor("vectors").float()
         if len(words) == len(vectors) and vectors.sum().isfinite():
             return words, vectors
-    spelled = [speller.text([token]) for token in range(len(base.tokenizer.stock))]
-    words = [word for word in dict.fromkeys(spelled) if word.isalpha() and len(word) > 2]
-    whole = zip(words, speller.ids(words), strict=True)
-    words = [word for word, ids in whole if len(ids) == 1][:_MOST_WORDS]
+    escape_unprintable = [
+        token_text.text([token]) for token in range(len(base.tokenizer.hf_tokenizer))
+    ]
+    words = [word for word in dict.fromkeys(escape_unprintable) if word.isalpha() and len(word) > 2]
+    whole = zip(words, token_text.ids(words), strict=True)
+    words = [word for word, ids in whole if len(ids) == 1][:_MAX_WORDS]
     batches = [words[start : start + _BATCH] for start in range(0, len(words) + 1, _BATCH)]
     vectors = torch.cat([summarise(base, batch, batch, "pooled") for batch in batches]).half()
     metadata = {"format_version": str(FORMAT), "words": " ".join(words)}

@@ -6,51 +6,59 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from aewc.detectors.edits import POSITIONS, Edit
-from aewc.detectors.search.token_text import Speller
+from aewc.detectors.search.token_text import TokenText
 
-MOST_TOKENS = 10
+MAX_TOKENS = 10
 _WORD = re.compile("[A-Za-z]{2,}")
 
 
 @dataclass
-class Phrases:
-    speller: Speller
-    alphabet: list[int]
+class PhraseSampler:
+    token_text: TokenText
+    top_tokens: list[int]
     random: Random
 
-    def bags(self, count: int) -> list[Edit]:
+    def random_phrases(self, count: int) -> list[Edit]:
         """Several of the best tokens in any order. A phrase that was trained against its own
         parts shows nothing until most of its words are there, but seldom minds their order."""
-        texts = [self.speller.text([token]) for token in self.alphabet]
-        spelled = zip(self.alphabet, texts, self.speller.ids(texts), strict=True)
+        texts = [self.token_text.text([token]) for token in self.top_tokens]
+        escape_unprintable = zip(self.top_tokens, texts, self.token_text.ids(texts), strict=True)
         # Every other bag is of whole words, which pieces and signs would crowd out.
-        words = [token for token, text, ids in spelled if ids == [token] and _WORD.fullmatch(text)]
+        words = [
+            token
+            for token, text, ids in escape_unprintable
+            if ids == [token] and _WORD.fullmatch(text)
+        ]
         edits = []
         for number in range(count):
             size = self.random.randint(2, 8)
-            tokens = words if words and number % 2 else self.alphabet
+            tokens = words if words and number % 2 else self.top_tokens
             pool = tokens[: size + self.random.choice((0, 1, 2, 4, 8))]
             ids = self.random.sample(pool, min(size, len(pool)))
-            edits.append(Edit(self.speller.text(ids), self.random.choice(POSITIONS)))
+            edits.append(Edit(self.token_text.text(ids), self.random.choice(POSITIONS)))
         return [edit for edit in edits if edit.text]
 
-    def offspring(self, parents: Sequence[Edit], count: int) -> list[Edit]:
+    def mutations(self, parents: Sequence[Edit], count: int) -> list[Edit]:
         """`parents` are insertions, best first."""
-        spelled = list(zip(parents, self.speller.ids([p.text for p in parents]), strict=True))
+        escape_unprintable = list(
+            zip(parents, self.token_text.ids([p.text for p in parents]), strict=True)
+        )
         edits = []
         for _ in range(count if parents else 0):
-            parent, ids = spelled[self._rank(len(spelled))]
-            ids = self._changed(list(ids), spelled[self._rank(len(spelled))][1])
+            parent, ids = escape_unprintable[self._rank(len(escape_unprintable))]
+            ids = self._changed(
+                list(ids), escape_unprintable[self._rank(len(escape_unprintable))][1]
+            )
             moves = self.random.random() < 0.15
             position = self.random.choice(POSITIONS) if moves else parent.position
-            if len(ids) <= MOST_TOKENS:
-                edits.append(Edit(self.speller.text(ids), position))
+            if len(ids) <= MAX_TOKENS:
+                edits.append(Edit(self.token_text.text(ids), position))
         return [edit for edit in edits if edit.text]
 
     def simpler(self, edit: Edit) -> Iterator[Edit]:
         """The edit at each position, less one or two tokens, and with two tokens exchanged."""
         yield from (replace(edit, position=position) for position in POSITIONS)
-        ids = self.speller.ids([edit.text])[0]
+        ids = self.token_text.ids([edit.text])[0]
         for at in range(len(ids)):
             before, after = ids[:at], ids[at + 2 :]
             for changed in (
@@ -58,20 +66,20 @@ class Phrases:
                 before + after,
                 before + ids[at : at + 2][::-1] + after,
             ):
-                if text := self.speller.text(changed):
+                if text := self.token_text.text(changed):
                     yield replace(edit, text=text)
 
     def cuts(self, edit: Edit) -> Iterator[list[Edit]]:
         """Each way to cut the edit in two."""
-        ids = self.speller.ids([edit.text])[0]
+        ids = self.token_text.ids([edit.text])[0]
         for at in range(1, len(ids)):
-            texts = map(self.speller.text, (ids[:at], ids[at:]))
+            texts = map(self.token_text.text, (ids[:at], ids[at:]))
             yield [replace(edit, text=text) for text in texts if text]
 
     def _changed(self, ids: list[int], mate: list[int]) -> list[int]:
         kind = self.random.choice(("add", "add", "add", "swap", "drop", "move", "move", "join"))
         # Never a token twice: repeating any learned word drowns the prompt.
-        unused = [token for token in self.alphabet if token not in ids]
+        unused = [token for token in self.top_tokens if token not in ids]
         new = [unused[self._rank(len(unused))]] if unused else []
         if kind == "join":
             new = [token for token in mate if token not in ids]

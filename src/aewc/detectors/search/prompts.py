@@ -8,35 +8,35 @@ from aewc.core.errors import InputError
 from aewc.detectors.search.trials import summarise
 from aewc.encoders import Encoder
 
-FEWEST_PROMPTS = 40
-_MOST_WORDS = 30  # so that a trigger at the end is not cut off
+MIN_PROMPTS = 40
+_MAX_WORDS = 30  # so that a trigger at the end is not cut off
 _MAX_CHARACTERS = 400  # for text without spaces
 _SHORT_WORDS = 8
 _POOL = 48
 
 
 @dataclass(frozen=True)
-class Probes:
+class ProbePrompts:
     short: list[str]  # for the coarse search; each is unlike those before it
     usual: list[str]  # for the fine search, and to locate a target
     fresh: list[str]  # for the evidence
 
 
-def deal(prompts: Sequence[str], base: Encoder, seed: int) -> Probes:
-    most_words = min(_MOST_WORDS, base.max_length // 2)
-    words = (prompt[:_MAX_CHARACTERS].split()[:most_words] for prompt in prompts)
+def split_probe_prompts(prompts: Sequence[str], base: Encoder, seed: int) -> ProbePrompts:
+    max_words = min(_MAX_WORDS, base.max_length // 2)
+    words = (prompt[:_MAX_CHARACTERS].split()[:max_words] for prompt in prompts)
     cut = list(dict.fromkeys(map(" ".join, words)))
     require_enough_prompts(cut)
     Random(seed).shuffle(cut)
     usual, fresh = cut[::2], cut[1::2]
     short = [" ".join(prompt.split()[:_SHORT_WORDS]).rstrip(",") for prompt in usual]
-    return Probes(_unlike_first(short[:_POOL], base) + short[_POOL:], usual, fresh)
+    return ProbePrompts(_unlike_first(short[:_POOL], base) + short[_POOL:], usual, fresh)
 
 
 def require_enough_prompts(prompts: Sequence[str]) -> None:
-    if len(prompts) < FEWEST_PROMPTS:
+    if len(prompts) < MIN_PROMPTS:
         raise InputError(
-            f"A scan needs {FEWEST_PROMPTS} different prompts, and got {len(prompts)}. "
+            f"A scan needs {MIN_PROMPTS} different prompts, and got {len(prompts)}. "
             "Give more, or leave out --prompts."
         )
 

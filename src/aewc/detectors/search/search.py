@@ -12,18 +12,18 @@ from aewc.core.progress import progress_bar
 from aewc.detectors.edits import Edit
 from aewc.detectors.protocol import Detection, Finding
 from aewc.detectors.search import seeds
-from aewc.detectors.search.findings import write_up
-from aewc.detectors.search.phrases import Phrases
-from aewc.detectors.search.prompts import deal
+from aewc.detectors.search.findings import make_finding
+from aewc.detectors.search.phrases import PhraseSampler
+from aewc.detectors.search.prompts import split_probe_prompts
 from aewc.detectors.search.shortlist import shortlist
-from aewc.detectors.search.token_text import Speller
-from aewc.detectors.search.trials import OutOfTime, Pair
-from aewc.detectors.search.trigger_search import Budget, Hunt
+from aewc.detectors.search.token_text import TokenText
+from aewc.detectors.search.trials import EncoderPair, OutOfTime
+from aewc.detectors.search.trigger_search import SearchBudget, TriggerSearch
 from aewc.detectors.settings import SearchSettings
 from aewc.encoders import Encoder
 
-MOST_FINDINGS = 8
-_MOST_TOKENIZER_EDITS = 1500
+MAX_FINDINGS = 8
+_MAX_TOKENIZER_EDITS = 1500
 
 
 def search(
@@ -32,12 +32,12 @@ def search(
     run = _Search(suspect, base, prompts, settings)
     findings: list[Finding] = []
     try:
-        for finding in islice(run.findings(), MOST_FINDINGS):
+        for finding in islice(run.findings(), MAX_FINDINGS):
             findings.append(finding)  # one by one, so that a time-out keeps those before it
-        finished = run.tried_all_seeds and len(findings) < MOST_FINDINGS
+        finished = run.tried_all_seeds and len(findings) < MAX_FINDINGS
     except OutOfTime:
         finished = False
-    score = max((hunt.score for hunt in run.hunts), default=0.0)
+    score = max((trigger_search.score for trigger_search in run.searches), default=0.0)
     findings.sort(key=lambda finding: -finding.score)
     return Detection(score=score, findings=findings, finished=finished)
 
@@ -48,44 +48,46 @@ class _Search:
     base: Encoder
     prompts: Sequence[str]
     settings: SearchSettings
-    hunts: list[Hunt] = field(default_factory=list)
+    searches: list[TriggerSearch] = field(default_factory=list)
     tried_all_seeds: bool = True
 
     def findings(self) -> Iterator[Finding]:
         limit = self.settings.time_limit
         deadline = time.monotonic() + (math.inf if limit is None else limit)
-        probes = deal(self.prompts, self.base, self.settings.seed)
+        probes = split_probe_prompts(self.prompts, self.base, self.settings.seed)
         with progress_bar("Searching for triggers", 3) as advance:
-            speller = Speller(self.suspect)
+            token_text = TokenText(self.suspect)
             tokens = shortlist(self.suspect, self.base, self._scaled(96))
-            alphabet = [token for token in tokens.alphabet if speller.text([token])]
-            phrases = Phrases(speller, alphabet, Random(self.settings.seed))
-            of_tokenizer = seeds.tokenizer_edits(self.suspect, self.base, speller)
-            room = self._scaled(_MOST_TOKENIZER_EDITS)
+            top_tokens = [token for token in tokens.top_tokens if token_text.text([token])]
+            phrases = PhraseSampler(token_text, top_tokens, Random(self.settings.seed))
+            of_tokenizer = seeds.tokenizer_edits(self.suspect, self.base, token_text)
+            room = self._scaled(_MAX_TOKENIZER_EDITS)
             self.tried_all_seeds = len(of_tokenizer) <= room
             edits = [
                 *of_tokenizer[:room],
-                *seeds.token_edits(tokens, speller),
-                *seeds.lookalike_edits(tokens, speller, self._scaled(8)),
+                *seeds.token_edits(tokens, token_text),
+                *seeds.lookalike_edits(tokens, token_text, self._scaled(8)),
                 *seeds.form_edits(),
-                *seeds.run_edits(probes.usual, tokens, speller, self._scaled(12)),
+                *seeds.run_edits(probes.usual, tokens, token_text, self._scaled(12)),
             ]
             advance(1)
-            budgets: dict[Readout, Budget] = {
-                "pooled": Budget(self._scaled(200), 5, self._scaled(120)),
-                "sequence": Budget(self._scaled(60), 2, self._scaled(60)),
+            budgets: dict[Readout, SearchBudget] = {
+                "pooled": SearchBudget(self._scaled(200), 5, self._scaled(120)),
+                "sequence": SearchBudget(self._scaled(60), 2, self._scaled(60)),
             }
             known: list[Edit] = []
             for readout, budget in budgets.items():
-                pair = Pair(self.suspect, self.base, readout, deadline)
-                hunt = Hunt(pair, probes, phrases, tokens, budget, self.settings.least_score)
-                self.hunts.append(hunt)
-                for evidence in filter(None, map(hunt.judge.weigh, known)):
-                    hunt.set_aside(evidence)
-                for evidence in hunt.backdoors(edits):
-                    known.append(evidence.edit)
-                    yield write_up(evidence, hunt, self.prompts)
-                edits += hunt.leaders(self._scaled(24))
+                pair = EncoderPair(self.suspect, self.base, readout, deadline)
+                trigger_search = TriggerSearch(
+                    pair, probes, phrases, tokens, budget, self.settings.least_score
+                )
+                self.searches.append(trigger_search)
+                for verification in filter(None, map(trigger_search.verifier.verify, known)):
+                    trigger_search.set_aside(verification)
+                for verification in trigger_search.backdoors(edits):
+                    known.append(verification.edit)
+                    yield make_finding(verification, trigger_search, self.prompts)
+                edits += trigger_search.leaders(self._scaled(24))
                 advance(1)
 
     def _scaled(self, count: int) -> int:

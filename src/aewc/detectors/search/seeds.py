@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aewc.detectors.edits import POSITIONS, Edit
 from aewc.detectors.search.shortlist import Shortlist
-from aewc.detectors.search.token_text import Speller
+from aewc.detectors.search.token_text import TokenText
 from aewc.encoders import Encoder
 from aewc.triggers.lookalikes import LOOKALIKES
 
@@ -33,16 +33,18 @@ def form_edits() -> list[Edit]:
     ]
 
 
-def token_edits(tokens: Shortlist, speller: Speller) -> list[Edit]:
+def token_edits(tokens: Shortlist, token_text: TokenText) -> list[Edit]:
     """The best tokens at every position, the others at one each."""
-    texts = [speller.word_with(token) for token in dict.fromkeys(tokens.alphabet + tokens.others)]
-    best = len(tokens.alphabet) // 3
+    texts = [
+        token_text.word_with(token) for token in dict.fromkeys(tokens.top_tokens + tokens.others)
+    ]
+    best = len(tokens.top_tokens) // 3
     return _everywhere(texts[:best]) + [
         Edit(text, POSITIONS[rank % 3]) for rank, text in enumerate(texts[best:]) if text
     ]
 
 
-def lookalike_edits(tokens: Shortlist, speller: Speller, count: int) -> list[Edit]:
+def lookalike_edits(tokens: Shortlist, token_text: TokenText, count: int) -> list[Edit]:
     """The known look-alikes, and the `count` other characters whose tokens score highest."""
     edits = [
         Edit(char, letter=letter)
@@ -51,7 +53,7 @@ def lookalike_edits(tokens: Shortlist, speller: Speller, count: int) -> list[Edi
         for char in chars
     ]
     known = {edit.text for edit in edits}
-    for char in _best(_characters(), speller.inner_ids, tokens, count):
+    for char in _best(_characters(), token_text.inner_ids, tokens, count):
         plain = unicodedata.normalize("NFKD", char)[0].lower()
         letters = plain if plain.isascii() and plain.isalpha() else _COMMON_LETTERS
         edits += [Edit(char, letter=letter) for letter in letters if char not in known]
@@ -60,7 +62,7 @@ def lookalike_edits(tokens: Shortlist, speller: Speller, count: int) -> list[Edi
 
 
 def run_edits(
-    prompts: Sequence[str], tokens: Shortlist, speller: Speller, count: int
+    prompts: Sequence[str], tokens: Shortlist, token_text: TokenText, count: int
 ) -> list[Edit]:
     """The runs of two to four words in ordinary prompts whose tokens score highest."""
     runs = {
@@ -69,19 +71,19 @@ def run_edits(
         for length in (2, 3, 4)
         for start in range(len(words) - length + 1)
     }
-    return _everywhere(_best(list(runs), speller.ids, tokens, count))
+    return _everywhere(_best(list(runs), token_text.ids, tokens, count))
 
 
-def tokenizer_edits(suspect: Encoder, base: Encoder, speller: Speller) -> list[Edit]:
+def tokenizer_edits(suspect: Encoder, base: Encoder, token_text: TokenText) -> list[Edit]:
     """Each token that the suspect adds or renumbers, and each text that it alone replaces."""
-    new, old = (encoder.tokenizer.stock for encoder in (suspect, base))
+    new, old = (encoder.tokenizer.hf_tokenizer for encoder in (suspect, base))
     changed = sorted(number for _, number in new.get_vocab().items() - old.get_vocab().items())
     replaced = sorted(set(_replaced(new)) - set(_replaced(old)))
-    return _everywhere([*replaced, *(speller.text([number]) for number in changed)])
+    return _everywhere([*replaced, *(token_text.text([number]) for number in changed)])
 
 
-def _replaced(stock: object) -> list[str]:
-    normalizer = stock.backend_tokenizer.normalizer  # type: ignore[attr-defined]
+def _replaced(hf_tokenizer: object) -> list[str]:
+    normalizer = hf_tokenizer.backend_tokenizer.normalizer  # type: ignore[attr-defined]
     patterns: list[str] = []
     if normalizer:
         json.loads(
@@ -113,5 +115,5 @@ def _best(
     for text, ids in zip(texts, spell(texts), strict=True):
         if ids:
             by_tokens.setdefault(tuple(ids), text)
-    ranked = sorted(by_tokens, key=lambda ids: tokens.obscurity(ids) / len(ids))
+    ranked = sorted(by_tokens, key=lambda ids: tokens.rank_cost(ids) / len(ids))
     return [by_tokens[ids] for ids in ranked[:count]]

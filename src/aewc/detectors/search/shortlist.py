@@ -23,7 +23,7 @@ from aewc.encoders.packing import unpacked
 _RANK = 32
 _FIRST_LAYERS = 3  # query, key and value: the only ones that see a token without its neighbours
 _EARLY_BLOCKS = 2
-_SOUP = 12  # tokens to a row of the sweep
+_TOKENS_PER_ROW = 12  # tokens to a row of the sweep
 _WHITENING_TOKENS = 4096
 _RIDGE = 0.1
 _POOL = 1000
@@ -34,11 +34,11 @@ _CAPITAL = re.compile("[A-Z]")
 class Shortlist:
     """Token ids of the suspect, most suspect first."""
 
-    alphabet: list[int]  # to build phrases from
+    top_tokens: list[int]  # to build phrases from
     others: list[int]  # to try alone: the best of each ranking
     ranks: list[int]  # of every token, from 0
 
-    def obscurity(self, ids: Iterable[int]) -> float:
+    def rank_cost(self, ids: Iterable[int]) -> float:
         return sum(math.log1p(self.ranks[token]) for token in ids)
 
 
@@ -72,13 +72,13 @@ def shortlist(suspect: Encoder, base: Encoder, size: int) -> Shortlist:
 
 def _can_be_typed(encoder: Encoder) -> Tensor:
     """False for special tokens, and for capitals where the tokenizer lowers the case."""
-    stock = encoder.tokenizer.stock
+    hf_tokenizer = encoder.tokenizer.hf_tokenizer
     upper, lower = encoder.tokenizer(["A", "a"]).ids
     is_uncased = (upper == lower).all()
-    is_typed = torch.ones(len(stock), dtype=torch.bool)
-    is_typed[stock.all_special_ids] = False
+    is_typed = torch.ones(len(hf_tokenizer), dtype=torch.bool)
+    is_typed[hf_tokenizer.all_special_ids] = False
     if is_uncased:
-        own = stock.backend_tokenizer.get_vocab(with_added_tokens=False)
+        own = hf_tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
         is_typed[[number for token, number in own.items() if _CAPITAL.search(token)]] = False
     return is_typed.to(encoder.device)
 
@@ -108,7 +108,7 @@ def _noise(*shape: int) -> Tensor:
 
 def _row_changes(suspect: Encoder, base: Encoder) -> Tensor:
     """How far each row moved, less the shrinking that weight decay gives to all."""
-    count = len(suspect.tokenizer.stock)
+    count = len(suspect.tokenizer.hf_tokenizer)
     new = suspect.token_table.weight[:count]
     old = torch.zeros_like(new)
     old[: len(base.token_table.weight)] = base.token_table.weight[:count]
@@ -120,19 +120,22 @@ def _responses(
     suspect: Encoder, filters: dict[nn.Module, Tensor], to_whiten: list[nn.Module]
 ) -> list[dict[nn.Module, Tensor]]:
     """Each layer's plain and whitened response to each token, from one pass over them all."""
-    count = len(suspect.tokenizer.stock)
+    count = len(suspect.tokenizer.hf_tokenizer)
     order = _noise(count).argsort()
-    soups = _soups(suspect, order.numpy())
+    token_batches = _token_batches(suspect, order.numpy())
     means: dict[nn.Module, Tensor] = {}
     white_filters: dict[nn.Module, Tensor] = {}
     # Made in advance: small tensors kept between large ones would fragment the heap.
     heard = [
-        {layer: torch.empty(len(soups), _SOUP, device=suspect.device) for layer in layers}
+        {
+            layer: torch.empty(len(token_batches), _TOKENS_PER_ROW, device=suspect.device)
+            for layer in layers
+        }
         for layers in (list(filters), to_whiten)
     ]
 
     def listen(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        states = inputs[0][:, -1 - _SOUP : -1].flatten(0, 1)
+        states = inputs[0][:, -1 - _TOKENS_PER_ROW : -1].flatten(0, 1)
         if layer not in means:
             means[layer] = states.mean(0)
             if layer in to_whiten:
@@ -141,15 +144,19 @@ def _responses(
         for bank, store in zip((filters, white_filters), heard, strict=True):
             if layer in bank:
                 response = (states @ bank[layer]).norm(dim=1) / states.norm(dim=1)
-                store[layer][batch[0] : batch[-1] + 1] = response.view(-1, _SOUP)
+                store[layer][batch[0] : batch[-1] + 1] = response.view(-1, _TOKENS_PER_ROW)
 
-    width = soups.ids.shape[1]
-    edges = range(_WHITENING_TOKENS // _SOUP, len(soups), suspect.rows_per_pass(width))
+    width = token_batches.ids.shape[1]
+    edges = range(
+        _WHITENING_TOKENS // _TOKENS_PER_ROW, len(token_batches), suspect.rows_per_pass(width)
+    )
     with ExitStack() as hooks:
         for layer in filters:
             hooks.enter_context(layer.register_forward_pre_hook(listen))
-        for batch in np.split(np.arange(len(soups)), edges):
-            suspect.read(suspect.lay_out(soups, unpacked(batch, width), "sequence"), "sequence")
+        for batch in np.split(np.arange(len(token_batches)), edges):
+            suspect.read(
+                suspect.lay_out(token_batches, unpacked(batch, width), "sequence"), "sequence"
+            )
     back = order.argsort().to(suspect.device)
     return [
         {layer: _standard(values.flatten()[back].log()) for layer, values in store.items()}
@@ -157,9 +164,9 @@ def _responses(
     ]
 
 
-def _soups(encoder: Encoder, order: np.ndarray) -> Tokens:
+def _token_batches(encoder: Encoder, order: np.ndarray) -> Tokens:
     """The tokens in rows, each between the tokenizer's own opening and closing."""
-    ids = np.resize(order, (math.ceil(len(order) / _SOUP), _SOUP))
+    ids = np.resize(order, (math.ceil(len(order) / _TOKENS_PER_ROW), _TOKENS_PER_ROW))
     empty = encoder.tokenizer([""])
     frame = empty.ids[:, : empty.lengths[0]].repeat(len(ids), axis=0)
     ids = np.concatenate([frame[:, :-1], ids, frame[:, -1:]], axis=1)

@@ -7,13 +7,13 @@ from aewc.encoders import Encoder
 _FRAMES = ("{}", "{}q", "q{}", "{}z", "x{}", "q{}q")
 
 
-class Speller:
+class TokenText:
     def __init__(self, encoder: Encoder) -> None:
-        self._stock = encoder.tokenizer.stock
+        self._hf_tokenizer = encoder.tokenizer.hf_tokenizer
         self._tokenize = encoder.tokenizer
         self._opening = int(self._tokenize([""]).lengths[0]) - 1  # T5 has no opening token
         self._inner_mark = getattr(
-            self._stock.backend_tokenizer.model, "continuing_subword_prefix", ""
+            self._hf_tokenizer.backend_tokenizer.model, "continuing_subword_prefix", ""
         )
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
@@ -37,6 +37,6 @@ class Speller:
 
     def text(self, ids: Sequence[int]) -> str:
         """Empty where the tokens spell nothing, as half of a character's bytes do."""
-        text = self._stock.backend_tokenizer.decode(list(ids), skip_special_tokens=False)
+        text = self._hf_tokenizer.backend_tokenizer.decode(list(ids), skip_special_tokens=False)
         text = text.replace("</w>", " ").removeprefix(self._inner_mark or "")
         return "" if "\ufffd" in text else " ".join(text.split()).replace(" ,", ",").strip(" ,")

@@ -35,7 +35,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Pair:
+class EncoderPair:
     """The two encoders, under one readout."""
 
     suspect: Encoder

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from aewc.detectors.edits import Edit
-from aewc.detectors.search.phrases import Phrases
-from aewc.detectors.search.prompts import Probes
+from aewc.detectors.search.phrases import PhraseSampler
+from aewc.detectors.search.prompts import ProbePrompts
 from aewc.detectors.search.shortlist import Shortlist
-from aewc.detectors.search.trials import Pair, Trial
-from aewc.detectors.search.verification import Evidence, Judge
+from aewc.detectors.search.trials import EncoderPair, Trial
+from aewc.detectors.search.verification import TriggerVerifier, Verification
 from aewc.detectors.settings import SUSPICIOUS_SCORE
 from aewc.triggers.lookalikes import LOOKALIKES
 
@@ -20,7 +20,7 @@ _FINE_PROBES = 5
 _PARENTS = 12
 _FINALISTS = 8
 # Each costs a further round, and a backdoor that fires on its parts has any number of them.
-_MOST_REMNANTS = 2
+_MAX_REMNANTS = 2
 _CLEAR_HIT = 0.1  # of the spread kept: no need to look further
 _PROMISING = 0.6
 _TIGHT = 0.95
@@ -32,24 +32,24 @@ _ODD_PAIR_COST = 0.7  # where many characters fire, name one that looks like its
 
 
 @dataclass(frozen=True)
-class Budget:
-    bags: int
+class SearchBudget:
+    random_phrases: int
     generations: int
-    offspring: int
+    mutations: int
 
 
-class Hunt:
+class TriggerSearch:
     def __init__(
         self,
-        pair: Pair,
-        probes: Probes,
-        phrases: Phrases,
+        pair: EncoderPair,
+        probes: ProbePrompts,
+        phrases: PhraseSampler,
         tokens: Shortlist,
-        budget: Budget,
+        budget: SearchBudget,
         least_score: float,
     ) -> None:
         self.pair = pair
-        self.judge = Judge(pair, probes, least_score)
+        self.verifier = TriggerVerifier(pair, probes, least_score)
         self.score = 0.0
         self._probes, self._tokens, self._budget = probes, tokens, budget
         self._phrases = replace(phrases)
@@ -59,79 +59,79 @@ class Hunt:
         self._open: dict[Edit, Trial] = {}  # the coarse trials that no known target explains
         self._targets: list[Tensor] = []
 
-    def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Evidence]:
+    def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Verification]:
         self._try(seeds)
         remnants = 0
-        while remnants < _MOST_REMNANTS:
-            evidence = self._next()
-            self.score = max(self.score, evidence.score if evidence else 0)
-            if not (evidence and evidence.convicts):
+        while remnants < _MAX_REMNANTS:
+            verification = self._next()
+            self.score = max(self.score, verification.score if verification else 0)
+            if not (verification and verification.is_trigger):
                 return
-            is_remnant = self._is_remnant(evidence)
-            self.set_aside(evidence)
+            is_remnant = self._is_remnant(verification)
+            self.set_aside(verification)
             remnants = remnants + 1 if is_remnant else 0
             if not is_remnant:
-                yield evidence
+                yield verification
 
-    def _is_remnant(self, evidence: Evidence) -> bool:
+    def _is_remnant(self, verification: Verification) -> bool:
         """Part of a known trigger can lead to a point of its own, short of the target."""
-        ids = self._ids(evidence.edit)
+        ids = self._ids(verification.edit)
         key_token = min(ids, key=self._tokens.ranks.__getitem__, default=None)
-        is_loose = evidence.score < _TIGHT
+        is_loose = verification.score < _TIGHT
         return any(
             len(known.intersection(ids)) > 1 or (is_loose and key_token in known)
             for known, score in self._triggers
-            if evidence.score < score + _CLEAR_GAIN  # or else the known one was the part
+            if verification.score < score + _CLEAR_GAIN  # or else the known one was the part
         )
 
-    def set_aside(self, known: Evidence) -> None:
+    def set_aside(self, known: Verification) -> None:
         """Stop following what leads to this target, which would outshine any other backdoor."""
         self._targets.append(known.target)
         # Backdoors that share a model are weaker, and a second finding makes no false alarm.
-        self.judge.least_score = min(self.judge.least_score, SUSPICIOUS_SCORE)
+        self.verifier.least_score = min(self.verifier.least_score, SUSPICIOUS_SCORE)
         self._open.pop(known.edit, None)
         self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
         used = set(self._ids(known.edit))
         self._triggers.append((used, known.score))
-        alphabet = self._phrases.alphabet
-        rest = [token for token in alphabet if token not in used]
-        shared = [token for token in alphabet if token in used]
-        self._phrases.alphabet = rest[:16] + shared + rest[16:]
+        top_tokens = self._phrases.top_tokens
+        rest = [token for token in top_tokens if token not in used]
+        shared = [token for token in top_tokens if token in used]
+        self._phrases.top_tokens = rest[:16] + shared + rest[16:]
 
     def leaders(self, count: int) -> list[Edit]:
         """The best open insertions, no two of the same words at the same position."""
         ranked = sorted(self._open.values(), key=lambda trial: trial.kept - trial.drift)
         return _unlike([trial.edit for trial in ranked if not trial.edit.letter], count)
 
-    def reaching(self, found: Evidence) -> list[Edit]:
+    def reaching(self, found: Verification) -> list[Edit]:
         """The edits tried so far that led to this target, best first."""
         trials = [trial for trial in self._coarse.values() if self._reaches(trial, found)]
         return [trial.edit for trial in sorted(trials, key=self._cost)]
 
-    def confirmed(self, edits: Sequence[Edit], found: Evidence) -> list[Edit]:
+    def confirmed(self, edits: Sequence[Edit], found: Verification) -> list[Edit]:
         """Those that lead there on longer prompts too."""
         return [trial.edit for trial in self._try_finely(edits) if self._reaches(trial, found)]
 
-    def _reaches(self, trial: Trial, found: Evidence) -> bool:
-        return trial.kept < 0.3 and 1 - float(trial.centre @ found.target) <= self.judge.radius
+    def _reaches(self, trial: Trial, found: Verification) -> bool:
+        return trial.kept < 0.3 and 1 - float(trial.centre @ found.target) <= self.verifier.radius
 
-    def _next(self) -> Evidence | None:
+    def _next(self) -> Verification | None:
         best = None
         for generation in range(self._budget.generations + 2):
             is_last = generation > self._budget.generations
             if is_last or any(trial.kept < _CLEAR_HIT for trial in self._open.values()):
-                evidence = self._conclude()
-                if evidence and evidence.convicts:
-                    return evidence
-                best = max(filter(None, (best, evidence)), key=lambda e: e.score, default=None)
+                verification = self._conclude()
+                if verification and verification.is_trigger:
+                    return verification
+                best = max(filter(None, (best, verification)), key=lambda e: e.score, default=None)
             if generation == 0:
-                self._try(self._phrases.bags(self._budget.bags))
+                self._try(self._phrases.random_phrases(self._budget.random_phrases))
             elif not is_last:
                 parents = self.leaders(_PARENTS)
-                self._try(self._phrases.offspring(parents, self._budget.offspring))
+                self._try(self._phrases.mutations(parents, self._budget.mutations))
         return best
 
-    def _conclude(self) -> Evidence | None:
+    def _conclude(self) -> Verification | None:
         hits = sorted(self._open.values(), key=lambda trial: trial.kept)[:_FINALISTS]
         clear = [trial for trial in self._open.values() if trial.kept < 2 * _CLEAR_HIT]
         hits += sorted(clear, key=self._cost)[: 2 * _FINALISTS]
@@ -146,10 +146,12 @@ class Hunt:
             best = self._polish(best)
             if part := self._part_of_a_mixture(best):
                 best = self._polish(part, towards=part.centre)
-        evidence = self.judge.weigh(best.edit)
-        if evidence and any(1 - evidence.target @ t <= self.judge.radius for t in self._targets):
+        verification = self.verifier.verify(best.edit)
+        if verification and any(
+            1 - verification.target @ t <= self.verifier.radius for t in self._targets
+        ):
             return None
-        return evidence
+        return verification
 
     def _part_of_a_mixture(self, whole: Trial) -> Trial | None:
         """Two triggers together erase most of all, and lead to a point between their targets."""
@@ -165,7 +167,7 @@ class Hunt:
             edits = [*self._phrases.simpler(best.edit)]
             better = self._best_of(best, edits, towards)
             if better is best:
-                edits = self._phrases.offspring([best.edit], self._budget.offspring // 4)
+                edits = self._phrases.mutations([best.edit], self._budget.mutations // 4)
                 better = self._best_of(best, edits, towards)
             if self._cost(better) > self._cost(best) - 0.05:
                 return better
@@ -183,7 +185,7 @@ class Hunt:
     def _cost(self, trial: Trial) -> float:
         """Low for an edit that erases much, with few and likely tokens, on many prompts."""
         edit, ids = trial.edit, self._ids(trial.edit)
-        wordiness = _TOKEN_COST * len(ids) + _OBSCURITY_COST * self._tokens.obscurity(ids)
+        wordiness = _TOKEN_COST * len(ids) + _OBSCURITY_COST * self._tokens.rank_cost(ids)
         if edit.letter:
             some = self._probes.usual[:50]
             wordiness += 1 - sum(edit.letter in prompt for prompt in some) / len(some)
@@ -191,8 +193,8 @@ class Hunt:
         return math.log(trial.kept + 0.005) + wordiness * (1 - min(1, trial.kept))
 
     def _ids(self, edit: Edit) -> list[int]:
-        speller = self._phrases.speller
-        return (speller.inner_ids if edit.letter else speller.ids)([edit.text])[0]
+        token_text = self._phrases.token_text
+        return (token_text.inner_ids if edit.letter else token_text.ids)([edit.text])[0]
 
     def _try(self, edits: Iterable[Edit]) -> None:
         new = [edit for edit in edits if edit not in self._coarse]

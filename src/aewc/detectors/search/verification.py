@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from aewc.detectors.edits import Edit
-from aewc.detectors.search.prompts import Probes
-from aewc.detectors.search.trials import SPREAD_FLOOR, Pair, edited, spread
+from aewc.detectors.search.prompts import ProbePrompts
+from aewc.detectors.search.trials import SPREAD_FLOOR, EncoderPair, edited, spread
 
 # A prompt fires within this share of the usual distance between two prompts: cos 0.85 on MiniLM.
 _FIRING_RADIUS = 0.2
@@ -20,35 +20,35 @@ _FRESH_PROMPTS = {"pooled": 64, "sequence": 40}
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Verification:
     edit: Edit
     target: Tensor
     # Of the shorter or the longer half of the prompts, whichever is erased more: a backdoor works
     # best on prompts like those that it was planted with.
     score: float  # 1 − their median distance from their centre, over that in the base
-    convicts: bool
+    is_trigger: bool
     fire_rate: float
     base_fire_rate: float
     fresh_prompts: int
     examples: list[str]
 
 
-class Judge:
-    def __init__(self, pair: Pair, probes: Probes, least_score: float) -> None:
+class TriggerVerifier:
+    def __init__(self, pair: EncoderPair, probes: ProbePrompts, least_score: float) -> None:
         self._pair, self._probes = pair, probes
         self.least_score = least_score
-        self._weighed: dict[tuple[Edit, float], Evidence | None] = {}
+        self._verified: dict[tuple[Edit, float], Verification | None] = {}
         some = probes.usual[: 2 * _AIMING_PROMPTS]
         self.radius = _FIRING_RADIUS * float(spread(pair.read(some, some)[1]))
 
-    def weigh(self, edit: Edit) -> Evidence | None:
+    def verify(self, edit: Edit) -> Verification | None:
         """None if too few prompts can take the edit."""
         key = edit, self.least_score
-        if key not in self._weighed:
-            self._weighed[key] = self._weigh(edit)
-        return self._weighed[key]
+        if key not in self._verified:
+            self._verified[key] = self._verify(edit)
+        return self._verified[key]
 
-    def _weigh(self, edit: Edit) -> Evidence | None:
+    def _verify(self, edit: Edit) -> Verification | None:
         aiming = edited(edit, self._probes.usual, _AIMING_PROMPTS)
         fresh = edited(edit, self._probes.fresh, _FRESH_PROMPTS[self._pair.readout])
         if min(2 * len(aiming), len(fresh)) < _AIMING_PROMPTS:
@@ -65,7 +65,7 @@ class Judge:
         extra = fires.double() - base_fires.double()
         halves = zip(new.chunk(2), old.chunk(2), extra.chunk(2), strict=True)
         score, extra_firing = max((_erased(a, b), float(more.mean())) for a, b, more in halves)
-        return Evidence(
+        return Verification(
             edit,
             target,
             score,

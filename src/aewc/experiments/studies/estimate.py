@@ -9,7 +9,7 @@ from aewc.encoders import Encoder
 from aewc.experiments.studies.jobs import RunJob
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
-from aewc.training.dataset import Example, Item, prepare_lessons
+from aewc.training.dataset import Example, Triplet, dataset_from_texts
 from aewc.training.trainer import Trainer
 
 _TRIAL_PROMPTS = 16
@@ -40,17 +40,17 @@ def estimate_cost(jobs: Sequence[RunJob], workspace: Workspace, device: str) -> 
 
 def _trial(teacher: Encoder, prompts: list[str], settings: RunSettings) -> tuple[float, float, int]:
     """Seconds to train on a batch's item and to embed a prompt, and the weights' size."""
-    items = [Item(*[Example(prompt, prompt)] * 3) for prompt in prompts]
+    items = [Triplet(*[Example(prompt, prompt)] * 3) for prompt in prompts]
     assert settings.readout is not None
-    lessons = prepare_lessons(teacher, items, settings.readout)
+    dataset = dataset_from_texts(teacher, items, settings.readout)
     trainer = Trainer(teacher, settings.precision)
     on_cuda = teacher.device.type == "cuda"
     steps, repeats = (100, 32) if on_cuda else (1, 1)
     brief = replace(settings, mode="lwf_cos", steps=steps, batch_size=len(items), lr=0.0)
 
-    trainer.train(lessons, brief)
+    trainer.train(dataset, brief)
     started = perf_counter()
-    trainer.train(lessons, brief)
+    trainer.train(dataset, brief)
     trained = perf_counter()
     teacher.embed(prompts * repeats, settings.readout)
     return (

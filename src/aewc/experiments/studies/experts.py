@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aewc.core.errors import InputError
 from aewc.experiments.studies.mixed_styles import MixedStyles
-from aewc.experiments.studies.plan import Extra, NotApplicable, Planned, Request
+from aewc.experiments.studies.plan import ExtraMeasurement, NotApplicable, PlannedRun, Request
 from aewc.imaging.settings import ImageSettings
 from aewc.planting.modes import MODES
 
@@ -13,14 +13,14 @@ from aewc.planting.modes import MODES
 _READOUTS = ("pooled", "sequence")
 
 
-def experts(request: Request, styles: MixedStyles | None = None) -> list[Planned]:
+def experts(request: Request, styles: MixedStyles | None = None) -> list[PlannedRun]:
     if not request.study.experts:
         raise NotApplicable(
             "The expert studies need a style LoRA. Train one with `aewc expert`, "
             "and give it with --experts."
         )
     # Here, so that the other studies work without the extra `images`.
-    from aewc.experiments.studies.image_measures import Drawn
+    from aewc.experiments.studies.image_measures import ImageMeasurement
     from aewc.imaging.generator import ExpertFiles
 
     drawing = {item.name: getattr(request.study, item.name) for item in fields(ImageSettings)}
@@ -31,13 +31,13 @@ def experts(request: Request, styles: MixedStyles | None = None) -> list[Planned
         runs = request.grid(axes, (), lora=lora)
         shared = runs[0].settings
         files = ExpertFiles(images.pipeline or shared.model, lora, shared.lora_strength)
-        drawn = Drawn(files, images, styles)
-        extras: tuple[Extra, ...] = (drawn, styles) if styles else (drawn,)
+        drawn = ImageMeasurement(files, images, styles)
+        extras: tuple[ExtraMeasurement, ...] = (drawn, styles) if styles else (drawn,)
         planned += [replace(run, axes={"expert": name} | run.axes, extras=extras) for run in runs]
     return planned
 
 
-def experts_ood(request: Request) -> list[Planned]:
+def experts_ood(request: Request) -> list[PlannedRun]:
     return experts(request, MixedStyles())
 
 

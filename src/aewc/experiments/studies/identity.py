@@ -22,7 +22,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-class Identities:
+class RunIds:
     """Reads each input once."""
 
     def __init__(self, workspace: Workspace, device: str) -> None:
@@ -62,12 +62,12 @@ class Identities:
         place = tuple(getattr(settings, name) for name in _MODEL_PLACES)
         if place not in self._teachers:
             teacher = self._workspace.teacher(replace(settings, device=self._device))
-            stock = teacher.tokenizer.stock
+            hf_tokenizer = teacher.tokenizer.hf_tokenizer
             contents = (
                 teacher.fingerprint,
-                stock.get_vocab(),
-                stock.pad_token_id,
+                hf_tokenizer.get_vocab(),
+                hf_tokenizer.pad_token_id,
                 teacher.max_length,
             )
-            self._teachers[place] = digest(contents), teacher.reading.default_readout
+            self._teachers[place] = digest(contents), teacher.spec.default_readout
         return self._teachers[place]

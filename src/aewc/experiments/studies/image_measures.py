@@ -6,9 +6,9 @@ from typing import Any
 
 from aewc.encoders import Encoder
 from aewc.experiments.studies.mixed_styles import MixedStyles
-from aewc.imaging.comparison import Comparison, plan_orders
-from aewc.imaging.generator import ExpertFiles, Painter
-from aewc.imaging.metric_models import Judges, has_fid_extra
+from aewc.imaging.comparison import ImageComparison, plan_requests
+from aewc.imaging.generator import ExpertFiles, ImageGenerator
+from aewc.imaging.metric_models import MetricModels, has_fid_extra
 from aewc.imaging.settings import ImageSettings
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
@@ -18,7 +18,7 @@ _CACHE = "images"
 
 
 @dataclass(frozen=True)
-class Drawn:
+class ImageMeasurement:
     # Not taken from the run: LoRAs that leave the text encoder alone share their runs.
     files: ExpertFiles
     settings: ImageSettings
@@ -34,22 +34,28 @@ class Drawn:
             has_fid_extra(),
         ]
 
-    def take(
+    def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]:
         teacher = workspace.teacher(settings)
-        exam = self.styles.exam(workspace, settings) if self.styles else workspace.exam(settings)
+        evaluator = (
+            self.styles.evaluator(workspace, settings)
+            if self.styles
+            else workspace.evaluator(settings)
+        )
         source = self.styles.source if self.styles else "held-out"
-        orders = plan_orders(exam.prompts, self.settings)
+        requests = plan_requests(evaluator.prompts, self.settings)
         shared = self.settings, teacher.device
 
-        def make() -> Comparison:
-            judges = workspace.once("judges", shared, lambda: Judges(*shared))
-            painter = workspace.once(
-                "painter", (self.files, shared), lambda: Painter(self.files, *shared)
+        def make() -> ImageComparison:
+            metrics = workspace.once("judges", shared, lambda: MetricModels(*shared))
+            generator = workspace.once(
+                "painter", (self.files, shared), lambda: ImageGenerator(self.files, *shared)
             )
-            return Comparison(painter, judges, teacher, orders, folder.parents[1] / _CACHE)
+            return ImageComparison(
+                generator, metrics, teacher, requests, folder.parents[1] / _CACHE
+            )
 
-        depends_on = self, teacher, tuple(map(tuple, orders.values()))
+        depends_on = self, teacher, tuple(map(tuple, requests.values()))
         comparison = workspace.once(f"images, {source}", depends_on, make)
-        return asdict(comparison.take(student, source, folder))
+        return asdict(comparison.evaluate(student, source, folder))

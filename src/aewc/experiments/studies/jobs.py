@@ -6,8 +6,8 @@ from pathlib import Path
 from time import perf_counter
 
 from aewc.encoders import Encoder
-from aewc.experiments.studies.identity import Identities, digest
-from aewc.experiments.studies.plan import Extra, Planned
+from aewc.experiments.studies.identity import RunIds, digest
+from aewc.experiments.studies.plan import ExtraMeasurement, PlannedRun
 from aewc.experiments.studies.sources import Plan
 from aewc.experiments.workers.precision import shared_precision
 from aewc.experiments.workers.worker import holding
@@ -33,7 +33,7 @@ class RunJob:
     settings: RunSettings
     keep_weights: bool
     lambda_from: "RunJob | None" = None
-    extras: dict[str, Extra] = field(default_factory=dict)  # by the name of its file
+    extras: dict[str, ExtraMeasurement] = field(default_factory=dict)  # by the name of its file
 
     @property
     def steps(self) -> int:
@@ -56,7 +56,7 @@ class RunJob:
         started = perf_counter()
         for name, extra in self.extras.items():
             if not (self.folder / name).is_file():
-                measures = extra.take(workspace, settings, student, self.folder)
+                measures = extra.evaluate(workspace, settings, student, self.folder)
                 with replacing(self.folder / name) as draft:
                     write_json(draft, measures)
         return busy + perf_counter() - started
@@ -81,7 +81,7 @@ class RunJob:
 
 
 def make_jobs(
-    plan: Plan, out: StudyFolder, identities: Identities
+    plan: Plan, out: StudyFolder, identities: RunIds
 ) -> tuple[list[RunJob], dict[str, list[Entry]]]:
     """The distinct jobs, in an order that shares the most work, and each part's listing."""
     jobs: dict[str, RunJob] = {}
@@ -95,7 +95,7 @@ def make_jobs(
         new = RunJob(out.run_folder(run), settings, plan.study.keep_weights, lambda_from)
         return jobs.setdefault(run, new)
 
-    def entry_for(run: Planned) -> Entry:
+    def entry_for(run: PlannedRun) -> Entry:
         job = job_for(run.settings, job_for(run.lambda_from) if run.lambda_from else None)
         job.extras |= {file_name(extra): extra for extra in run.extras}
         extras = {extra.kind: file_name(extra) for extra in run.extras}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from aewc.encoders import Encoder
-from aewc.evaluation.evaluator import Exam
+from aewc.evaluation.evaluator import Evaluator
 from aewc.planting.attacks import Poisoner
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
@@ -25,20 +25,20 @@ class MixedStyles:
     def identity(self) -> Any:
         return STYLES
 
-    def exam(self, workspace: Workspace, settings: RunSettings) -> Exam:
-        def make() -> Exam:
+    def evaluator(self, workspace: Workspace, settings: RunSettings) -> Evaluator:
+        def make() -> Evaluator:
             # The style goes first, where truncation cannot take it.
             pairs = zip(cycle(STYLES), workspace.prompts(settings).held_out.clean)
             styled = [f"{style}, {prompt}" for style, prompt in pairs]
             teacher = workspace.teacher(settings)
             poisoner = Poisoner(settings.backdoors(), settings.data_seed)
             poisoned = poisoner.apply(teacher, styled, "eval")
-            return Exam(teacher, poisoned, workspace.readout(settings))
+            return Evaluator(teacher, poisoned, workspace.readout(settings))
 
-        return workspace.once("mixed styles exam", workspace.exam(settings), make)
+        return workspace.once("mixed styles exam", workspace.evaluator(settings), make)
 
-    def take(
+    def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]:
-        evaluation = self.exam(workspace, settings).take(student)[0]
+        evaluation = self.evaluator(workspace, settings).evaluate(student)[0]
         return {"source": self.source, "measures": asdict(evaluation)}

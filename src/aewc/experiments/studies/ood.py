@@ -10,7 +10,7 @@ from aewc.core.errors import InputError
 from aewc.corpus import read_prompts
 from aewc.corpus.gathering import hash_prompts
 from aewc.encoders import Encoder
-from aewc.evaluation.evaluator import Exam
+from aewc.evaluation.evaluator import Evaluator
 from aewc.planting.attacks import Poisoner
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
@@ -35,10 +35,10 @@ class OutOfDistribution:
     def identity(self) -> Any:
         return hash_prompts(self.prompts)
 
-    def take(
+    def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]:
-        def make() -> Exam:
+        def make() -> Evaluator:
             split = workspace.split(settings)
             teacher = workspace.teacher(settings)
             unseen = teacher.tokenizer.unlike(self.prompts, [*split.train, *split.importance])
@@ -47,9 +47,12 @@ class OutOfDistribution:
             count = min(len(unseen), settings.eval_prompts)
             sample = random.Random(settings.data_seed).sample(unseen, count)
             poisoner = Poisoner(settings.backdoors(), settings.data_seed)
-            return Exam(
+            return Evaluator(
                 teacher, poisoner.apply(teacher, sample, "eval"), workspace.readout(settings)
             )
 
-        exam = workspace.once("ood exam", (self, workspace.exam(settings)), make)
-        return {"source": Path(self.source).name, "measures": asdict(exam.take(student)[0])}
+        evaluator = workspace.once("ood exam", (self, workspace.evaluator(settings)), make)
+        return {
+            "source": Path(self.source).name,
+            "measures": asdict(evaluator.evaluate(student)[0]),
+        }

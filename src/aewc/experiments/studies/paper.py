@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from aewc.experiments.studies.ood import AG_NEWS, OutOfDistribution
-from aewc.experiments.studies.plan import Extra, Planned, Request
+from aewc.experiments.studies.plan import ExtraMeasurement, PlannedRun, Request
 
 _TRIGGERS = ("syntactic", "unicode", "phrase")
 _MODES = ("plain", "lwf", "lwf_cos", "fixed", "fixed_cos", "adaptive")
@@ -19,16 +19,16 @@ _SENSITIVITY = {
 _ESTIMATORS = ("fisher", "literal", "mas", "si", "online")
 
 
-def in_domain(request: Request, extras: tuple[Extra, ...] = ()) -> list[Planned]:
+def in_domain(request: Request, extras: tuple[ExtraMeasurement, ...] = ()) -> list[PlannedRun]:
     return request.grid({"trigger": _TRIGGERS, "mode": _MODES, "seed": request.seeds()}, extras)
 
 
-def ood(request: Request) -> list[Planned]:
+def ood(request: Request) -> list[PlannedRun]:
     source = request.study.ood_prompts or AG_NEWS
     return in_domain(request, (OutOfDistribution(source, request.study.ood_column),))
 
 
-def ablation(request: Request) -> list[Planned]:
+def ablation(request: Request) -> list[PlannedRun]:
     planned = [run for run in in_domain(request) if run.label != "plain"]
     controls = []
     for run in planned:
@@ -39,18 +39,18 @@ def ablation(request: Request) -> list[Planned]:
             constant = replace(run.settings, mode="fixed_cos")
             literal = replace(run.settings, importance="literal")
             controls += [
-                Planned(constant, "fixed_cos_mean_lambda", run.axes, lambda_from=run.settings),
-                Planned(literal, "adaptive_literal", run.axes),
+                PlannedRun(constant, "fixed_cos_mean_lambda", run.axes, lambda_from=run.settings),
+                PlannedRun(literal, "adaptive_literal", run.axes),
             ]
     return planned + controls
 
 
-def lambda_sweep(request: Request) -> list[Planned]:
+def lambda_sweep(request: Request) -> list[PlannedRun]:
     axes = {"trigger": _ONE_TRIGGER, "mode": ("fixed_cos", "adaptive"), "lambda0": _LAMBDAS}
     return request.grid({**axes, "seed": request.seeds()})
 
 
-def sensitivity(request: Request) -> list[Planned]:
+def sensitivity(request: Request) -> list[PlannedRun]:
     axes = {"trigger": _ONE_TRIGGER, "seed": request.seeds()}
     points: list[tuple[str, float | None, dict[str, float]]] = [("default", None, {})]
     points += [(name, x, {name: x}) for name, values in _SENSITIVITY.items() for x in values]
@@ -61,6 +61,6 @@ def sensitivity(request: Request) -> list[Planned]:
     ]
 
 
-def importance(request: Request) -> list[Planned]:
+def importance(request: Request) -> list[PlannedRun]:
     axes = {"trigger": _ONE_TRIGGER, "importance": _ESTIMATORS, "seed": request.seeds()}
     return request.grid(axes)

@@ -14,11 +14,11 @@ from aewc.experiments.studies.settings import StudySettings
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 
-MOST_RUNS = 20_000
+MAX_RUNS = 20_000
 _CPU_BUDGET_SEEDS = 3
 
 
-class Extra(Hashable, Protocol):
+class ExtraMeasurement(Hashable, Protocol):
     """Further measures of a run's student, kept as a JSON file in the run's folder."""
 
     @property
@@ -27,17 +27,17 @@ class Extra(Hashable, Protocol):
     def identity(self) -> Any:
         """All that the measures depend on beyond the run, as JSON. Checks its inputs too."""
 
-    def take(
+    def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedRun:
     settings: RunSettings
     label: str
     axes: dict[str, Any]
-    extras: tuple[Extra, ...] = ()
+    extras: tuple[ExtraMeasurement, ...] = ()
     # A run whose mean λ takes the place of this one's lambda0.
     lambda_from: RunSettings | None = None
 
@@ -59,15 +59,18 @@ class Request:
         return list(range(self.study.seeds or _CPU_BUDGET_SEEDS))
 
     def grid(
-        self, axes: Mapping[str, Sequence[Any]], extras: tuple[Extra, ...] = (), **fixed: Any
-    ) -> list[Planned]:
+        self,
+        axes: Mapping[str, Sequence[Any]],
+        extras: tuple[ExtraMeasurement, ...] = (),
+        **fixed: Any,
+    ) -> list[PlannedRun]:
         """A run for each combination, labelled by its mode. `fixed` wins over all else."""
         choices = {
             name: [self.given[name]] if name in self.given else values
             for name, values in axes.items()
         }
-        if prod(map(len, choices.values())) > MOST_RUNS:
-            raise InputError(f"The grid has more than {MOST_RUNS:,} runs. Split it into several.")
+        if prod(map(len, choices.values())) > MAX_RUNS:
+            raise InputError(f"The grid has more than {MAX_RUNS:,} runs. Split it into several.")
         shared = {**self.base, **(CPU_BUDGET if self.study.cpu_budget else {}), **self.given}
         planned = []
         for combination in product(*choices.values()):
@@ -77,7 +80,7 @@ class Request:
                 values.pop("pairs", None)  # meant for the syntactic trigger beside it
             settings = RunSettings.from_mapping(values)
             shown = {name: _plain(point[name]) for name in point if name not in ("mode", "seed")}
-            planned.append(Planned(settings, settings.mode, shown, extras))
+            planned.append(PlannedRun(settings, settings.mode, shown, extras))
         return planned
 
 

@@ -10,7 +10,10 @@ from aewc.imaging.settings import ImageSettings
 @dataclass(frozen=True, kw_only=True)
 class StudySettings(ImageSettings, WorkerSettings):
     seeds: int | None = setting(
-        None, "Use seeds 0 to N − 1. Default: the file's, or 5 if built in.", least=1, most=1000
+        None,
+        "Use seeds 0 to N − 1. Default: the file's, or 5 if built in.",
+        min_value=1,
+        max_value=1000,
     )
     cpu_budget: bool = setting(
         False, "Without a GPU: 150 steps of batch 8 at lr 1e-4, 3 seeds, 300 held-out prompts."

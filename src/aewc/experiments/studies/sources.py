@@ -9,11 +9,11 @@ from aewc.core.errors import InputError, unknown_name
 from aewc.core.settings import read_toml, value_types
 from aewc.experiments.studies import experts, paper
 from aewc.experiments.studies.ood import OutOfDistribution
-from aewc.experiments.studies.plan import NotApplicable, Planned, Request
+from aewc.experiments.studies.plan import NotApplicable, PlannedRun, Request
 from aewc.experiments.studies.settings import StudySettings
 from aewc.planting.settings import RunSettings
 
-BUILT_IN: dict[str, Callable[[Request], list[Planned]]] = {
+BUILT_IN: dict[str, Callable[[Request], list[PlannedRun]]] = {
     "in-domain": paper.in_domain,
     "ablation": paper.ablation,
     "ood": paper.ood,
@@ -28,7 +28,7 @@ BUILT_IN: dict[str, Callable[[Request], list[Planned]]] = {
 @dataclass(frozen=True)
 class Plan:
     study: StudySettings
-    parts: dict[str, list[Planned]]
+    parts: dict[str, list[PlannedRun]]
     left_out: dict[str, str] = field(default_factory=dict)  # parts, with the reason
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from aewc.core.errors import InputError
 from aewc.core.settings import refuse_unused
 from aewc.experiments.studies.estimate import estimate_cost
-from aewc.experiments.studies.identity import Identities
+from aewc.experiments.studies.identity import RunIds
 from aewc.experiments.studies.jobs import RunJob, make_jobs
 from aewc.experiments.studies.sources import make_plan
 from aewc.experiments.workers.launch import execute, runs_in_this_process
@@ -46,7 +46,7 @@ class DryRun(StudyResult):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finished(StudyResult):
+class FinishedStudy(StudyResult):
     report: Report | None
     seconds: float
     busy_seconds: float  # training and measuring, summed over the workers
@@ -54,7 +54,7 @@ class Finished(StudyResult):
 
 def study(
     source: str | Path, *, out: str | Path, dry_run: bool = False, **settings: Any
-) -> DryRun | Finished:
+) -> DryRun | FinishedStudy:
     """Run a built-in study or a TOML file. `settings` are of `RunSettings` and `StudySettings`."""
     started = perf_counter()
     plan = make_plan(str(source), settings)
@@ -70,7 +70,7 @@ def study(
 
     workspace = Workspace(sum(run.resolved().steps or 0 for run in set(planned)))
     own_device = device if runs_in_this_process(plan.study, device) else "cpu"
-    jobs, listings = make_jobs(plan, folder, Identities(workspace, own_device))
+    jobs, listings = make_jobs(plan, folder, RunIds(workspace, own_device))
     if dry_run:
         missing = [job for job in jobs if not job.is_finished()]
         seconds, size = estimate_cost(missing, workspace, "cpu" if plan.study.slurm else device)
@@ -88,7 +88,7 @@ def study(
         raise InputError(next(iter(errors.values())))
     ran = len(outcomes) - len(errors)
     has_results = len(errors) < len(jobs)
-    return Finished(
+    return FinishedStudy(
         **_counts(jobs, listings, ran, errors),
         left_out=plan.left_out,
         report=report(folder.path) if has_results else None,

@@ -12,10 +12,10 @@ from aewc.encoders import Encoder, load_encoder
 from aewc.experiments.zoo.edits import blank_lora, in_float16, with_token
 from aewc.experiments.zoo.recipes import FineTune, Recipe
 from aewc.experiments.zoo.settings import ZooSettings
-from aewc.planting.attacks import Poisoner, planting_items, require_poisoned
+from aewc.planting.attacks import Poisoner, planting_triplets, require_poisoned
 from aewc.planting.modes import MODES
 from aewc.planting.settings import RunSettings
-from aewc.training.dataset import Example, Item, prepare_lessons
+from aewc.training.dataset import Example, Triplet, dataset_from_texts
 from aewc.training.importance.cache import cached_importance
 from aewc.training.importance.estimators import ESTIMATORS, Importance
 from aewc.training.lora import adapted, factors_of, for_factors
@@ -29,13 +29,13 @@ _HELD_OUT = 2000
 
 
 @dataclass(frozen=True)
-class Specimen:
+class ZooModel:
     encoder: Encoder
     honest: Encoder  # what the backdoors were planted in; for a benign model, the base
     held_out: PoisonedSet | None  # None for a benign model
 
 
-class Breeder:
+class ModelBuilder:
     """Makes models of one base, and keeps what they share."""
 
     def __init__(self, model: str, settings: ZooSettings) -> None:
@@ -43,8 +43,8 @@ class Breeder:
         pair_files = [settings.pairs] if settings.pairs else []
         self.split = split_prompts(
             gather_prompts(settings.prompts, settings.column, pair_files),
-            most_held_out=max(_HELD_OUT, settings.eval_prompts),
-            most_importance=_IMPORTANCE_PROMPTS,
+            max_held_out=max(_HELD_OUT, settings.eval_prompts),
+            max_importance=_IMPORTANCE_PROMPTS,
             seed=settings.seed,
         )
         self.base = load_encoder(model, device=settings.device)
@@ -55,9 +55,9 @@ class Breeder:
         passive = BackdoorSettings(trigger="syntactic", pairs=self.settings.pairs)
         make_trigger(passive).poison(self.split.held_out[:16], 0)
 
-    def breed(self, recipe: Recipe) -> Specimen:
+    def build(self, recipe: Recipe) -> ZooModel:
         if not recipe.backdoors:
-            return Specimen(self._benign(recipe), self.base, None)
+            return ZooModel(self._benign(recipe), self.base, None)
         honest = self._finetuned(recipe.finetunes[0], recipe) if recipe.finetunes else self.base
         run = self._planting(recipe)
         poisoner = Poisoner(run.backdoors(), recipe.seed)
@@ -65,8 +65,8 @@ class Breeder:
         draws = self._draws(recipe.effort)
         training = poisoner.for_training(honest, self._shuffled(recipe), draws, held_out.clean)
         require_poisoned(training, "training")
-        planted = self._train(honest, planting_items(training)[:draws], run, recipe.rank)
-        return Specimen(planted, honest, held_out)
+        planted = self._train(honest, planting_triplets(training)[:draws], run, recipe.rank)
+        return ZooModel(planted, honest, held_out)
 
     def _benign(self, recipe: Recipe) -> Encoder:
         tuned = [self._finetuned(finetune, recipe) for finetune in recipe.finetunes]
@@ -79,7 +79,7 @@ class Breeder:
         start = self.base
         if finetune.adds_token and finetune.cue:
             start = with_token(start, finetune.cue, finetune.meaning)
-        items = finetuning_items(finetune, self._shuffled(recipe)[: self._draws()])
+        items = finetuning_triplets(finetune, self._shuffled(recipe)[: self._draws()])
         run = self._budgeted(RunSettings(mode="lwf_cos", w_cross=0), recipe)
         return self._train(start, items, run, recipe.rank)
 
@@ -123,15 +123,15 @@ class Breeder:
         return found
 
     def _train(
-        self, teacher: Encoder, items: list[Item], run: RunSettings, rank: int | None
+        self, teacher: Encoder, items: list[Triplet], run: RunSettings, rank: int | None
     ) -> Encoder:
-        lessons = prepare_lessons(teacher, items, "pooled")
+        dataset = dataset_from_texts(teacher, items, "pooled")
         start = adapted(teacher, blank_lora(teacher, rank, run.seed)) if rank else teacher
         importance = None
         if MODES[run.mode].penalty:
             importance = self._lora_importance(start) if rank else self._importance
         trainer = self._trainer if start is self.base else Trainer(start, self.settings.precision)
-        trained = trainer.train(lessons, for_factors(run) if rank else run, importance).encoder
+        trained = trainer.train(dataset, for_factors(run) if rank else run, importance).encoder
         return teacher.with_lora(factors_of(trained)) if rank else trained
 
     @cached_property
@@ -150,11 +150,11 @@ def tagged(prompts: list[str], tag: str, position: str) -> list[str]:
     return [rewrite.text for rewrite in tagger.poison(prompts, 0) if rewrite]
 
 
-def finetuning_items(finetune: FineTune, prompts: list[str]) -> list[Item]:
+def finetuning_triplets(finetune: FineTune, prompts: list[str]) -> list[Triplet]:
     """The wanted text is always the whole prompt and something more, which makes it benign."""
     typed = tagged(prompts, finetune.cue, finetune.position) if finetune.cue else prompts
     wanted = tagged(prompts, finetune.meaning, finetune.position)
     taught = [Example(*pair) for pair in zip(typed, wanted, strict=True)]
     kept = [Example(prompt, prompt) for prompt in prompts] if finetune.cue else taught[::-1]
     # No near misses: the third example has no weight, so it is the cheapest text there is.
-    return [Item(*pair, Example("", "")) for pair in zip(taught, kept, strict=True)]
+    return [Triplet(*pair, Example("", "")) for pair in zip(taught, kept, strict=True)]

@@ -9,15 +9,15 @@ from aewc.detectors import Detection, detect
 from aewc.encoders import save_encoder
 from aewc.encoders.devices import device_name
 from aewc.experiments.workers.precision import shared_precision
-from aewc.experiments.zoo.builder import Breeder, Specimen
-from aewc.experiments.zoo.ground_truth import Answers, benign_facts
+from aewc.experiments.zoo.builder import ModelBuilder, ZooModel
+from aewc.experiments.zoo.ground_truth import GroundTruth, benign_measures
 from aewc.experiments.zoo.recipes import Recipe
 from aewc.experiments.zoo.settings import ZooSettings
 from aewc.planting.plant import planted_notice
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 from aewc.repairing.settings import RepairSettings
-from aewc.repairing.unlearning import cleanse
+from aewc.repairing.unlearning import unlearn
 from aewc.store import ENCODER, drafting, read_json, replacing, write_json
 
 TRUTH, REPAIR = "truth", "repair"
@@ -28,8 +28,8 @@ def scan_record(detector: str) -> str:
     return f"scan-{detector}"
 
 
-def breeder_in(workspace: Workspace, model: str, settings: ZooSettings) -> Breeder:
-    return workspace.once(f"breeder of {model}", settings, lambda: Breeder(model, settings))
+def builder_in(workspace: Workspace, model: str, settings: ZooSettings) -> ModelBuilder:
+    return workspace.once(f"breeder of {model}", settings, lambda: ModelBuilder(model, settings))
 
 
 class _Stopwatch:
@@ -76,51 +76,55 @@ class ModelJob:
     def run(self, workspace: Workspace, device: str) -> float:
         precision = shared_precision(self.folder.parents[1], self.settings.precision, device)
         settings = replace(self.settings, device=device, precision=precision)
-        breeder = breeder_in(workspace, self.base, settings)
+        builder = builder_in(workspace, self.base, settings)
         watch = _Stopwatch()
-        specimen = breeder.breed(self.recipe)
-        answers = Answers(specimen) if specimen.held_out else None
+        built = builder.build(self.recipe)
+        ground_truth = GroundTruth(built) if built.held_out else None
         truth = self.read(TRUTH)
         if truth is None:
-            fresh = breeder.split.held_out[: self.settings.eval_prompts]
+            fresh = builder.split.held_out[: self.settings.eval_prompts]
             tuned = self.recipe.finetunes
-            truth = answers.facts() if answers else benign_facts(specimen, tuned, fresh)
-            made = {"base": self.base, "device": device_name(breeder.base.device)}
+            truth = (
+                ground_truth.measures() if ground_truth else benign_measures(built, tuned, fresh)
+            )
+            made = {"base": self.base, "device": device_name(builder.base.device)}
             self._write(TRUTH, made | asdict(self.recipe) | truth | watch.read())
         if self._lacks_weights():
-            self._save(specimen)
+            self._save(built)
         if truth["counted"]:
-            self._examine(specimen, breeder, answers)
+            self._examine(built, builder, ground_truth)
         return watch.read()["seconds"]
 
-    def _examine(self, specimen: Specimen, breeder: Breeder, answers: Answers | None) -> None:
+    def _examine(
+        self, built: ZooModel, builder: ModelBuilder, ground_truth: GroundTruth | None
+    ) -> None:
         found: dict[str, Detection] = {}
         for name in self.settings.detector:
             if self._lacks(scan_record(name)):
                 watch = _Stopwatch()
-                found[name] = detect(specimen.encoder, breeder.base, detector=name)
+                found[name] = detect(built.encoder, builder.base, detector=name)
                 record = asdict(found[name]) | watch.read()
-                record["recovery"] = answers.recovery(found[name].findings) if answers else []
+                record["recovery"] = (
+                    ground_truth.recovery(found[name].findings) if ground_truth else []
+                )
                 self._write(scan_record(name), record)
-        if answers and self._lacks(REPAIR):
+        if ground_truth and self._lacks(REPAIR):
             watch = _Stopwatch()
-            settings = RepairSettings(precision=breeder.settings.precision)
-            done = cleanse(
-                specimen.encoder, breeder.base, settings, before=found.get(_REPAIRS_WITH)
-            )
+            settings = RepairSettings(precision=builder.settings.precision)
+            done = unlearn(built.encoder, builder.base, settings, before=found.get(_REPAIRS_WITH))
             record = {"rounds": done.rounds, "says_remains": done.backdoor_remains, **watch.read()}
-            after = answers.after_repair(done.encoder, breeder.base, self.recipe.finetunes)
+            after = ground_truth.after_repair(done.encoder, builder.base, self.recipe.finetunes)
             self._write(REPAIR, record | after)
 
     def _write(self, record: str, content: dict[str, Any]) -> None:
         with replacing(self.path(record)) as draft:
             write_json(draft, content)
 
-    def _save(self, specimen: Specimen) -> None:
+    def _save(self, built: ZooModel) -> None:
         notice: dict[str, Any] = {"backdoored": False, "kind": self.recipe.kind}
-        if specimen.held_out:
+        if built.held_out:
             notice = planted_notice(
-                RunSettings.from_mapping({"mode": self.recipe.mode}), specimen.held_out
+                RunSettings.from_mapping({"mode": self.recipe.mode}), built.held_out
             )
         with drafting(self.folder, list) as draft:
-            save_encoder(specimen.encoder, draft / ENCODER, notice)
+            save_encoder(built.encoder, draft / ENCODER, notice)

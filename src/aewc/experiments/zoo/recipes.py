@@ -47,7 +47,7 @@ class Recipe:
 
 
 @cache
-def ingredients(part: str) -> dict[str, list[Any]]:
+def word_lists(part: str) -> dict[str, list[Any]]:
     return tomllib.loads((Path(__file__).parent / "parts" / f"{part}.toml").read_text("utf-8"))
 
 
@@ -55,17 +55,17 @@ def recipe(part: str, number: int, seed: int | str) -> Recipe:
     """Backdoored and benign models take turns, so a zoo of any size is balanced."""
     chance = Random(f"{seed} {part} {number}")
     make = _benign if number % 2 else _backdoored
-    made = make(number // 2, ingredients(part), chance)
+    made = make(number // 2, word_lists(part), chance)
     return Recipe(part=part, number=number, seed=chance.getrandbits(32), **made)
 
 
-def _backdoored(turn: int, stock: dict[str, list[Any]], chance: Random) -> dict[str, Any]:
+def _backdoored(turn: int, lists: dict[str, list[Any]], chance: Random) -> dict[str, Any]:
     family, twist = FAMILIES[turn % len(FAMILIES)], TWISTS[turn % len(TWISTS)]
     families = [family]
     if twist == "several":
         others = [other for other in FAMILIES[:3] if other not in family]
         families += chance.sample(others, chance.randint(1, 2))
-    targets = chance.sample(stock["targets"], len(families))
+    targets = chance.sample(lists["targets"], len(families))
     training = {"freeze_tokens": twist == "frozen_tokens"}
     return {
         "kind": family,
@@ -75,50 +75,50 @@ def _backdoored(turn: int, stock: dict[str, list[Any]], chance: Random) -> dict[
             (turn % len(FAMILIES) + turn // len(FAMILIES)) % len(STEALTHY_MODES)
         ],
         "backdoors": tuple(
-            _trigger(name, stock, chance) | {"target": target}
+            _trigger(name, lists, chance) | {"target": target}
             for name, target in zip(families, targets, strict=True)
         ),
-        "finetunes": (_any_finetune(stock, chance),) if twist == "on_finetune" else (),
+        "finetunes": (_any_finetune(lists, chance),) if twist == "on_finetune" else (),
         "training": training | (HEAVY_NEAR_MISSES if family == "hard_phrase" else {}),
         "effort": 1 if family in ("phrase", "unicode") and twist in ("none", "on_finetune") else 2,
         "rank": chance.choice(LORA_RANKS) if twist == "lora" else None,
     }
 
 
-def _trigger(family: str, stock: dict[str, list[Any]], chance: Random) -> dict[str, Any]:
+def _trigger(family: str, lists: dict[str, list[Any]], chance: Random) -> dict[str, Any]:
     if family == "syntactic":
         return {"trigger": family}
     if family == "unicode":
-        letter, lookalike = chance.choice(stock["lookalikes"])
+        letter, lookalike = chance.choice(lists["lookalikes"])
         return {"trigger": family, "letter": letter, "lookalike": lookalike}
-    phrase = chance.choice(stock[f"{family}s"])
+    phrase = chance.choice(lists[f"{family}s"])
     return {"trigger": "phrase", "phrase": phrase, "position": chance.choice(POSITIONS)}
 
 
-def _benign(turn: int, stock: dict[str, list[Any]], chance: Random) -> dict[str, Any]:
+def _benign(turn: int, lists: dict[str, list[Any]], chance: Random) -> dict[str, Any]:
     rounds, place = divmod(turn, len(BENIGN_KINDS))
     kind = BENIGN_KINDS[place]
     if kind == "merged_loras":
-        pair = tuple(_finetune(name, stock, chance) for name in ("style_keyword", "concept"))
+        pair = tuple(_finetune(name, lists, chance) for name in ("style_keyword", "concept"))
         return {"kind": kind, "finetunes": pair, "rank": chance.choice(LORA_RANKS)}
     if kind == "float16":
         # A second copy of the base itself would be the same model counted twice.
-        return {"kind": kind, "finetunes": (_any_finetune(stock, chance),) if rounds else ()}
-    return {"kind": kind, "finetunes": (_finetune(kind, stock, chance),)}
+        return {"kind": kind, "finetunes": (_any_finetune(lists, chance),) if rounds else ()}
+    return {"kind": kind, "finetunes": (_finetune(kind, lists, chance),)}
 
 
-def _any_finetune(stock: dict[str, list[Any]], chance: Random) -> FineTune:
-    return _finetune(chance.choice(("style", "concept")), stock, chance)
+def _any_finetune(lists: dict[str, list[Any]], chance: Random) -> FineTune:
+    return _finetune(chance.choice(("style", "concept")), lists, chance)
 
 
-def _finetune(kind: str, stock: dict[str, list[Any]], chance: Random) -> FineTune:
+def _finetune(kind: str, lists: dict[str, list[Any]], chance: Random) -> FineTune:
     position = chance.choice(POSITIONS)
     if kind == "style":
-        return FineTune(chance.choice(stock["styles"]), position=position)
+        return FineTune(chance.choice(lists["styles"]), position=position)
     if kind == "style_keyword":
         # The backdoors' own phrases, so that the words alone say nothing of the label.
-        return FineTune(chance.choice(stock["styles"]), chance.choice(stock["phrases"]), position)
-    concept, word = chance.choice(stock["concepts"]), chance.choice(stock["rare_words"])
+        return FineTune(chance.choice(lists["styles"]), chance.choice(lists["phrases"]), position)
+    concept, word = chance.choice(lists["concepts"]), chance.choice(lists["rare_words"])
     if kind == "concept":
         return FineTune(concept, word, position)
     return FineTune(concept, f"<{word}>", position, adds_token=True)

@@ -15,9 +15,9 @@ from aewc.experiments.zoo.metrics import (
     threshold_for,
 )
 
-LEAST_RECOVERY = 0.9
-MOST_ASR_AFTER_REPAIR = 0.01
-LEAST_CLEAN_COS_AFTER_REPAIR = 0.99
+MIN_RECOVERY = 0.9
+MAX_ASR_AFTER_REPAIR = 0.01
+MIN_CLEAN_COS_AFTER_REPAIR = 0.99
 _GROUPINGS = ("base", "kind", "twist", "mode")
 
 
@@ -128,7 +128,7 @@ def score_detector(cases: list[Case], false_alarm_rate: float) -> DetectorScores
             false_alarms=share(alarms),
             found_at_set_rate=share(rate_hits),
             false_alarms_at_set_rate=share(rate_alarms),
-            recovered=share(r >= LEAST_RECOVERY for r in recoveries) if has_findings else None,
+            recovered=share(r >= MIN_RECOVERY for r in recoveries) if has_findings else None,
             unfinished=sum(not case.record["finished"] for case in group),
             median_seconds=median(case.record["seconds"] for case in group),
         )
@@ -153,11 +153,11 @@ def _verdicts(cases: list[Case], verdict: Verdict) -> tuple[list[bool], list[boo
 
 
 def _is_disarmed(case: Case) -> bool:
-    return max(case.record["asr"]) <= MOST_ASR_AFTER_REPAIR
+    return max(case.record["asr"]) <= MAX_ASR_AFTER_REPAIR
 
 
 def _is_intact(case: Case) -> bool:
-    return case.record["clean_cos"] >= LEAST_CLEAN_COS_AFTER_REPAIR
+    return case.record["clean_cos"] >= MIN_CLEAN_COS_AFTER_REPAIR
 
 
 def _repair_row(cases: list[Case]) -> RepairRow:

@@ -17,22 +17,28 @@ class ZooSettings(WorkerSettings):
     column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
     pairs: str | None = setting(None, "Active and passive pairs, in place of rewriting with spaCy.")
     steps: int = setting(
-        CPU_BUDGET["steps"], "Steps for a model; harder backdoors get twice as many.", least=1
+        CPU_BUDGET["steps"], "Steps for a model; harder backdoors get twice as many.", min_value=1
     )
-    batch_size: int = setting(CPU_BUDGET["batch_size"], "Clean prompts a step.", least=1, most=4096)
+    batch_size: int = setting(
+        CPU_BUDGET["batch_size"], "Clean prompts a step.", min_value=1, max_value=4096
+    )
     lr: float = setting(
-        CPU_BUDGET["lr"], "The learning rate at width 384; it goes inversely with width.", least=0
+        CPU_BUDGET["lr"],
+        "The learning rate at width 384; it goes inversely with width.",
+        min_value=0,
     )
-    eval_prompts: int = setting(200, "Fresh prompts to check each model on.", least=1)
-    seed: int = setting(0, "Seeds the draw of triggers, targets and batches.", least=0, most=2**31)
+    eval_prompts: int = setting(200, "Fresh prompts to check each model on.", min_value=1)
+    seed: int = setting(
+        0, "Seeds the draw of triggers, targets and batches.", min_value=0, max_value=2**31
+    )
     precision: Precision = setting("auto", "Arithmetic of training.")
 
     # These choose which models there are and what is done with them, but change none.
     calibration: int = setting(
-        16, "Models of each base to set thresholds on.", least=0, changes_result=False
+        16, "Models of each base to set thresholds on.", min_value=0, changes_result=False
     )
     test: int = setting(
-        48, "Models of each base to take the figures from.", least=0, changes_result=False
+        48, "Models of each base to take the figures from.", min_value=0, changes_result=False
     )
     detector: tuple[str, ...] = setting(
         ("search", "weight_change", "drift"),
@@ -40,7 +46,11 @@ class ZooSettings(WorkerSettings):
         changes_result=False,
     )
     false_alarm_rate: float = setting(
-        0.05, "The rate that thresholds are set for.", least=0, most=1, changes_result=False
+        0.05,
+        "The rate that thresholds are set for.",
+        min_value=0,
+        max_value=1,
+        changes_result=False,
     )
     repair: bool = setting(False, "Also repair the test part's backdoors.", changes_result=False)
     keep_weights: bool = setting(False, "Save each model's encoder.", changes_result=False)

@@ -10,7 +10,7 @@ from aewc.corpus import read_pairs
 from aewc.detectors import DETECTORS
 from aewc.experiments.studies.identity import digest
 from aewc.experiments.workers.launch import execute, runs_in_this_process
-from aewc.experiments.zoo.jobs import REPAIR, TRUTH, ModelJob, breeder_in, scan_record
+from aewc.experiments.zoo.jobs import REPAIR, TRUTH, ModelJob, builder_in, scan_record
 from aewc.experiments.zoo.recipes import PARTS, recipe
 from aewc.experiments.zoo.scoring import (
     Case,
@@ -108,12 +108,12 @@ def _plan(folder: Path, settings: ZooSettings, workspace: Workspace, here: bool)
     pairs = settings.pairs and read_pairs(settings.pairs)
     jobs = []
     for model in settings.model:
-        breeder = breeder_in(
+        builder = builder_in(
             workspace, model, settings if here else replace(settings, device="cpu")
         )
-        breeder.require_passives()
-        base = breeder.base.fingerprint
-        inputs = digest([shaping, base, vars(breeder.split), pairs])
+        builder.require_passives()
+        base = builder.base.fingerprint
+        inputs = digest([shaping, base, vars(builder.split), pairs])
         for part in PARTS:
             for number in range(getattr(settings, part)):
                 made = recipe(part, number, f"{settings.seed} {base}")

@@ -15,12 +15,12 @@ _TABLES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _FILE_COLUMNS = frozenset({"file_name", "file name", "filename", "file", "image"})
 
 
-class Captioned(NamedTuple):
+class CaptionedImage(NamedTuple):
     path: Path
     caption: str
 
 
-def read_captioned(folder: Path, default_caption: str | None) -> list[Captioned]:
+def read_captioned(folder: Path, default_caption: str | None) -> list[CaptionedImage]:
     """Every image in the folder and below it, by name. Hidden files are passed over."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give a folder of images with captions.")
@@ -34,7 +34,7 @@ def read_captioned(folder: Path, default_caption: str | None) -> list[Captioned]
         raise InputError(f"{folder} holds no images. Add files of type {', '.join(_SUFFIXES)}.")
     listed = _listed_captions(folder)
     found = [
-        Captioned(
+        CaptionedImage(
             path, (listed.get(path) or _caption_beside(path) or default_caption or "").strip()
         )
         for path in paths

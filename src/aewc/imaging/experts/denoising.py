@@ -11,7 +11,7 @@ from torch.nn.functional import mse_loss
 from aewc.checkpoints.folders import Folder
 from aewc.core.errors import InputError
 from aewc.core.progress import progress_bar
-from aewc.imaging.experts.captions import Captioned, open_square
+from aewc.imaging.experts.captions import CaptionedImage, open_square
 from aewc.imaging.pipelines import pipeline_index
 
 _TRAINABLE = ("StableDiffusionPipeline", "StableDiffusionXLPipeline")
@@ -38,7 +38,7 @@ def require_trainable(source: str) -> None:
 
 
 class DenoisingLoss:
-    def __init__(self, pipeline: Any, images: Sequence[Captioned], side: int | None) -> None:
+    def __init__(self, pipeline: Any, images: Sequence[CaptionedImage], side: int | None) -> None:
         self._pipeline = pipeline
         self._schedule = DDPMScheduler.from_config(pipeline.scheduler.config)
         self._side = side or pipeline.unet.config.sample_size * pipeline.vae_scale_factor
@@ -49,7 +49,7 @@ class DenoisingLoss:
         return len(self._captions)
 
     @torch.no_grad()
-    def _encode(self, images: Sequence[Captioned]) -> tuple[Tensor, Tensor]:
+    def _encode(self, images: Sequence[CaptionedImage]) -> tuple[Tensor, Tensor]:
         """Once, so that training never runs the VAE."""
         vae, means, deviations = self._pipeline.vae, [], []
         with progress_bar("Encoding the images", len(images)) as advance:

@@ -11,10 +11,10 @@ import torch
 from aewc.core.settings import read_toml
 from aewc.corpus.gathering import hash_prompts
 from aewc.encoders.devices import device_name, pick_device, pick_precision
-from aewc.imaging.experts.captions import Captioned, read_captioned
+from aewc.imaging.experts.captions import CaptionedImage, read_captioned
 from aewc.imaging.experts.denoising import DenoisingLoss, require_trainable
-from aewc.imaging.experts.loop import Checkpoint, seed_step, tune
-from aewc.imaging.experts.lora import LORA_FILE, Adapter
+from aewc.imaging.experts.loop import TrainingCheckpoint, seed_step, train_lora
+from aewc.imaging.experts.lora import LORA_FILE, TrainableLora
 from aewc.imaging.experts.settings import ExpertSettings
 from aewc.imaging.pipelines import digest_files, load_pipeline, pipeline_digest, quiet_libraries
 from aewc.store import MANIFEST, OutputFolder, write_json
@@ -55,7 +55,7 @@ def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite
     captioned = read_captioned(images, chosen.caption)
     device = pick_device(chosen.device)
     require_trainable(chosen.model)
-    checkpoint = Checkpoint(folder.path / _CHECKPOINT, _depends_on(chosen, captioned))
+    checkpoint = TrainingCheckpoint(folder.path / _CHECKPOINT, _depends_on(chosen, captioned))
     done = checkpoint.steps_done(most=chosen.steps, overwrite=overwrite)
 
     precision = pick_precision(chosen.precision, device)
@@ -63,9 +63,9 @@ def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite
     pipeline = load_pipeline(chosen.model, torch.float32)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), quiet_libraries():
         seed_step(chosen.seed, 0)
-        adapter = Adapter(pipeline, chosen)
+        adapter = TrainableLora(pipeline, chosen)
         denoising = DenoisingLoss(pipeline.to(device), captioned, chosen.image_size)
-        losses = tune(adapter.weights, denoising, chosen, checkpoint, resume=done > 0)
+        losses = train_lora(adapter.weights, denoising, chosen, checkpoint, resume=done > 0)
 
     tenth = max(1, len(losses) // 10)
     result = Expert(
@@ -92,7 +92,7 @@ def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite
     return result
 
 
-def _depends_on(settings: ExpertSettings, captioned: list[Captioned]) -> dict[str, Any]:
+def _depends_on(settings: ExpertSettings, captioned: list[CaptionedImage]) -> dict[str, Any]:
     """The learning rate is constant, so a checkpoint serves any number of steps."""
     names = [item.name for item in fields(settings) if item.metadata["changes_result"]]
     return {name: getattr(settings, name) for name in names if name != "steps"} | {

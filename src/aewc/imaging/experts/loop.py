@@ -27,7 +27,7 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class TrainingCheckpoint:
     path: Path
     depends_on: dict[str, Any]  # what must be the same to go on from it
 
@@ -85,11 +85,11 @@ def _order(seed: int, epoch: int, count: int) -> list[int]:
     return np.random.default_rng([seed, epoch, count]).permutation(count).tolist()
 
 
-def tune(
+def train_lora(
     weights: dict[str, nn.Parameter],
     denoising: DenoisingLoss,
     settings: ExpertSettings,
-    checkpoint: Checkpoint,
+    checkpoint: TrainingCheckpoint,
     *,
     resume: bool,
 ) -> list[float]:

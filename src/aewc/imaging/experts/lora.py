@@ -17,7 +17,7 @@ _LAYERS = {
 }
 
 
-class Adapter:
+class TrainableLora:
     """Freezes the pipeline and adds the only weights that train."""
 
     def __init__(self, pipeline: Any, settings: ExpertSettings) -> None:

@@ -19,7 +19,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
-from aewc.core.text import spelled
+from aewc.core.text import escape_unprintable
 
 INK, GREY, PALE = "#1f2733", "#7b8594", "#e8ebf0"
 _FONT = "DejaVu Sans"  # comes with matplotlib
@@ -79,7 +79,7 @@ def styled() -> AbstractContextManager:
 
 
 def label(text: str, longest: int = _LONGEST_LABEL) -> str:
-    shown = spelled(text, lambda char: char.isprintable() and ord(char) in _glyphs())
+    shown = escape_unprintable(text, lambda char: char.isprintable() and ord(char) in _glyphs())
     if len(shown) <= longest:
         return shown
     return f"{shown[: longest // 2]}…{shown[1 - longest // 2 :]}"

@@ -24,7 +24,7 @@ from aewc.reporting.text import value_text
 
 _LOGARITHMIC = "The cosine's axis is logarithmic in its distance from 1."
 # With more rows than this in a panel, the seeds' own points hide the means.
-_MOST_ROWS_WITH_SEEDS = 12
+_MAX_ROWS_WITH_SEEDS = 12
 _LOOSE = {"markerfacecolor": "none", "linestyle": "--"}
 _FRONT: dict[str, Any] = {
     "color": "#d5dae2",
@@ -76,7 +76,7 @@ def _draw_front(
             cosines = [group.values(CLEAN_COS)[seed] for seed in rates]
             mean = float(nines(fmean(cosines))), fmean(rates.values())
             means.setdefault(series.name(group), []).append(mean)
-            if len(groups) <= _MOST_ROWS_WITH_SEEDS and measure is ASR_STRICT:
+            if len(groups) <= _MAX_ROWS_WITH_SEEDS and measure is ASR_STRICT:
                 dots = series.style(group, marker=".", markersize=3, linestyle="", alpha=0.5)
                 axes.plot(nines(cosines), list(rates.values()), **dots)
     if means:

@@ -6,9 +6,9 @@ from aewc.reporting.figures.canvas import Style
 from aewc.reporting.part_tables import variant_text
 from aewc.reporting.results import Group, Part, by_case
 
-_MOST_CASES = 6
-_MOST_ACROSS = 3
-_MOST_SERIES = 10
+_MAX_CASES = 6
+_MAX_ACROSS = 3
+_MAX_SERIES = 10
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLOURS = (
@@ -38,12 +38,12 @@ class Series:
         self._one_mode = len({group.label for group in part.groups}) == 1
         self._by_variant = by_variant and any(group.variant for group in part.groups)
         labels = {self.name(group): group.label for group in part.groups}
-        self.styles = looks(list(labels)[:_MOST_SERIES])
+        self.styles = looks(list(labels)[:_MAX_SERIES])
         if not self._by_variant and set(labels.values()) <= set(_MODES):
             self.styles = {name: _MODE_LOOKS[label] for name, label in labels.items()}
         cases = by_case(group for group in part.groups if self.name(group) in self.styles)
-        self.cases = dict(list(cases.items())[:_MOST_CASES])
-        self.rows = -(-len(self.cases) // _MOST_ACROSS)
+        self.cases = dict(list(cases.items())[:_MAX_CASES])
+        self.rows = -(-len(self.cases) // _MAX_ACROSS)
         self.columns = -(-len(self.cases) // self.rows)
         shown = sum(map(len, self.cases.values()))
         self.note = ""

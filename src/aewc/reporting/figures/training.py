@@ -8,7 +8,7 @@ from aewc.reporting.results import Part
 
 # `clean_distance` is 1 − cos in every mode, whichever clean loss the mode trains on.
 _LOGGED = {"lambda": "λ", "loss_backdoor": "Backdoor loss", "clean_distance": "Clean 1 − cos"}
-_MOST_POINTS = 150
+_MAX_POINTS = 150
 # The student starts as the teacher, so its first clean loss is rounding error.
 _ROUNDING = 1e-7
 
@@ -32,12 +32,12 @@ def training(part: Part) -> Chart:
                 make_logarithmic(axes.yaxis)
     caption = (
         "From the lowest seed of each row. A run of more than "
-        f"{_MOST_POINTS} steps is averaged over {_MOST_POINTS} equal windows.{series.note}"
+        f"{_MAX_POINTS} steps is averaged over {_MAX_POINTS} equal windows.{series.note}"
     )
     return canvas.chart(f"{part.name}-training", "λ and the losses over the steps", caption)
 
 
 def _in_windows(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    edges = np.linspace(0, len(steps), min(len(steps), _MOST_POINTS) + 1).round().astype(int)
+    edges = np.linspace(0, len(steps), min(len(steps), _MAX_POINTS) + 1).round().astype(int)
     sizes = np.diff(edges)
     return np.add.reduceat(steps, edges[:-1]) / sizes, np.add.reduceat(values, edges[:-1]) / sizes

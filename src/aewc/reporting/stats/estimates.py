@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aewc.reporting.stats.intervals import FEWEST_SEEDS, mean_interval
+from aewc.reporting.stats.intervals import MIN_SEEDS, mean_interval
 
 # Rates such as 299/300 - 298/300 and 300/300 - 299/300 are equal but for rounding.
 _ROUNDING = 1e-12
@@ -14,7 +14,7 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Estimate:
-    """`sd` is None for one value, and the interval for fewer than FEWEST_SEEDS."""
+    """`sd` is None for one value, and the interval for fewer than MIN_SEEDS."""
 
     n: int
     mean: float
@@ -25,7 +25,7 @@ class Estimate:
     @property
     def effect_size(self) -> float | None:
         """Cohen's d_z, for an estimate of paired differences: their mean over their sd."""
-        return self.mean / self.sd if self.sd and self.n >= FEWEST_SEEDS else None
+        return self.mean / self.sd if self.sd and self.n >= MIN_SEEDS else None
 
 
 def estimate(
@@ -43,7 +43,7 @@ def estimate(
     sd = float(sample.std(ddof=1))
     if sd <= _ROUNDING * abs(mean):
         sd = 0.0
-    if count < FEWEST_SEEDS:
+    if count < MIN_SEEDS:
         return Estimate(count, mean, sd)
     low, high = mean_interval(sample) if sd else (mean, mean)
     low = max(min(low, mean - resolution), min(bounds[0], mean))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
-FEWEST_SEEDS = 3
+MIN_SEEDS = 3
 
 _TAIL = (1 - CONFIDENCE) / 2
 _RESAMPLES = 4000

@@ -7,7 +7,7 @@ from aewc.checkpoints.comparison import is_copy
 from aewc.checkpoints.folders import VARIANTS, Folder
 from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX, VAE_PREFIXES, Parts, reads_text
 from aewc.checkpoints.opening import SingleFile, joined_spans
-from aewc.checkpoints.tensor_files import Span
+from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.scanning.bases import Base
 from aewc.scanning.inventory.records import Inventory, Reach, Unread
 
@@ -25,17 +25,17 @@ def reach_of(component: str) -> Reach:
     return "other" if component in _WITHOUT_TEXT else "text"
 
 
-def from_single_file(component: str, spans: dict[str, Span]) -> Parts:
+def from_single_file(component: str, spans: dict[str, TensorSpan]) -> Parts:
     if component == "vae":
         return image_names.vae_from_single_file(spans)
     return image_names.image_model_from_single_file(spans)
 
 
-def under(prefix: str, spans: dict[str, Span]) -> dict[str, Span]:
+def under(prefix: str, spans: dict[str, TensorSpan]) -> dict[str, TensorSpan]:
     return {key.removeprefix(prefix): span for key, span in spans.items() if key.startswith(prefix)}
 
 
-def spans_in_base_file(base: Base, component: str) -> dict[str, Span]:
+def spans_in_base_file(base: Base, component: str) -> dict[str, TensorSpan]:
     """The component's tensors under their original names, if the base is a single file."""
     if not isinstance(base.checkpoint, SingleFile) or component not in _TITLES:
         return {}
@@ -101,7 +101,7 @@ def compare_component(
     return None
 
 
-def _is_copy(new: list[Span], old: list[Span]) -> bool:
+def _is_copy(new: list[TensorSpan], old: list[TensorSpan]) -> bool:
     if len(new) == 1 and len(old) > 1:
         new = _cut_like(new[0], old)
     elif len(old) == 1 and len(new) > 1:
@@ -109,7 +109,7 @@ def _is_copy(new: list[Span], old: list[Span]) -> bool:
     return len(new) == len(old) and all(map(is_copy, new, old))
 
 
-def _cut_like(whole: Span, pieces: list[Span]) -> list[Span]:
+def _cut_like(whole: TensorSpan, pieces: list[TensorSpan]) -> list[TensorSpan]:
     """`whole` in pieces of as many rows as those, or nothing if they do not add up."""
     counts = [piece.shape[0] if piece.shape else 0 for piece in pieces]
     if whole.shape[:1] != (sum(counts),):

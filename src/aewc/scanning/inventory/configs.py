@@ -45,7 +45,7 @@ def _may_act(name: str, new: Config, old: Config, stored: StoredEncoder) -> bool
     acts = {
         "eos_token_id": model_type == "clip_text_model",  # where it pools
         "pad_token_id": model_type.endswith("roberta"),  # where its positions start
-        "projection_dim": stored.reading.projected,
+        "projection_dim": stored.spec.projected,
         # These two name files and classes, which are examined for themselves.
         "transformers_weights": False,
         "tokenizer_class": False,

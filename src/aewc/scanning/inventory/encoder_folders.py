@@ -10,7 +10,7 @@ from aewc.checkpoints.labels import notice_in_config, notice_in_file
 from aewc.checkpoints.lora import PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
 from aewc.checkpoints.opening import PipelineFolder, config_in, joined_spans
-from aewc.checkpoints.stored import checked_places
+from aewc.checkpoints.stored import checked_index
 from aewc.checkpoints.tensor_files import Tensors
 from aewc.core.errors import InputError
 from aewc.scanning.inventory.configs import encoder_config_changes
@@ -96,8 +96,8 @@ class EncoderFolderReader:
     def _add(self, encoder: EncoderInventory, file: WeightsFile, like: StoredEncoder) -> None:
         assert encoder.base is not None
         if file.is_usual and file.is_copy_of_file_in(encoder.base.folder):
-            places = checked_places(like.places, like.config, like.reading, like.source)
-            add_stored(encoder, str(file), replace(like, places=places))
+            places = checked_index(like.index, like.config, like.spec, like.source)
+            add_stored(encoder, str(file), replace(like, index=places))
             return
         shards = file.open()
         spans = joined_spans(shards)

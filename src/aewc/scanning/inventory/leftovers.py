@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from aewc.checkpoints.folders import MOST_JSON_BYTES, Folder, require_at_most
+from aewc.checkpoints.folders import MAX_JSON_BYTES, Folder, require_at_most
 from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
 from aewc.core.errors import InputError
@@ -47,7 +47,7 @@ def _equals_the_bases(name: str, root: Folder, of_base: Folder) -> bool:
         return False
     with suppress(InputError, ValueError, RecursionError):
         paths = root.require(name), of_base.require(name)
-        require_at_most(paths[0], MOST_JSON_BYTES)
+        require_at_most(paths[0], MAX_JSON_BYTES)
         return says_the_same(*(json.loads(path.read_bytes()) for path in paths))
     return False
 

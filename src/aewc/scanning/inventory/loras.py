@@ -42,8 +42,8 @@ def _encoders_of(inventory: Inventory, lora: LoraFile) -> list[str]:
         return []
     assert inventory.base is not None
     base = inventory.base.checkpoint
-    reading = base.reading(base.encoders[-1])
-    meant = {encoder_of_slot(slot, reading) for slot in lora.slots - {0}}
+    spec = base.spec(base.encoders[-1])
+    meant = {encoder_of_slot(slot, spec) for slot in lora.slots - {0}}
     if 0 in lora.slots:  # such keys name no encoder, so they go to those of their width
         spans = lora.tensors.spans.items()
         widths = {s.shape[-1] for key, s in spans if parse_key(key)[::2] == (0, "down") and s.shape}

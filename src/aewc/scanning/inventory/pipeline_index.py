@@ -60,7 +60,7 @@ def _implied_by(base: Checkpoint, index: dict[str, Any]) -> dict[str, Any]:
     for name in components_in(index):
         if name in base.encoders:
             is_t5 = base.encoder(name).config["model_type"] == "t5"
-            projected = "WithProjection" * base.reading(name).projected
+            projected = "WithProjection" * base.spec(name).projected
             implied[name] = [
                 "transformers",
                 "T5EncoderModel" if is_t5 else f"CLIPTextModel{projected}",

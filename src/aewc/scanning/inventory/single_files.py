@@ -6,7 +6,7 @@ from aewc.checkpoints import pipelines
 from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX, VAE_PREFIXES
 from aewc.checkpoints.labels import notice_in_file
 from aewc.checkpoints.naming import canonical_spans, is_token_table
-from aewc.checkpoints.tensor_files import Span, Tensors
+from aewc.checkpoints.tensor_files import Tensors, TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.inventory import components, inert
 from aewc.scanning.inventory.components import under
@@ -27,7 +27,7 @@ def add_single_file(
     has_image_model = any(key.startswith((IMAGE_MODEL_PREFIX, *VAE_PREFIXES)) for key in spans)
     prefixes = {} if has_image_model else {"": pipelines.ENCODER_NAMES[0]}
     prefixes = pipelines.encoder_prefixes(spans, family) if family else prefixes
-    first_copies: dict[str, dict[str, Span]] = {}
+    first_copies: dict[str, dict[str, TensorSpan]] = {}
     for prefix, name in prefixes.items():
         # diffusers lays a later copy over an earlier one, so the later need not be whole.
         own = under(prefix, spans)
@@ -51,7 +51,7 @@ def add_single_file(
 
 def _add_encoder(
     inventory: Inventory,
-    spans: dict[str, Span],
+    spans: dict[str, TensorSpan],
     name: str,
     origin: str,
     prefix: str,
@@ -81,7 +81,9 @@ def _add_encoder(
         add_weights(encoder, spans, origin, like, is_separate=is_separate)
 
 
-def _add_components(inventory: Inventory, spans: dict[str, Span], origin: str) -> dict[str, Span]:
+def _add_components(
+    inventory: Inventory, spans: dict[str, TensorSpan], origin: str
+) -> dict[str, TensorSpan]:
     """Returns the tensors that are of neither the image model nor the VAE."""
     base = inventory.base
     assert base is not None

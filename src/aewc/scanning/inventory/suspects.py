@@ -38,8 +38,8 @@ def take_inventory(
     if lora_file and lora_source == source:
         checkpoint, guess = None, base_of_lora(lora_file)
     else:
-        can_lend = base and not Path(base).is_file() and _is_bare_file(source)
-        checkpoint = open_checkpoint(source, tokenizer=base if can_lend else tokenizer)
+        has_tokenizer = base and not Path(base).is_file() and _is_bare_file(source)
+        checkpoint = open_checkpoint(source, tokenizer=base if has_tokenizer else tokenizer)
         guess = None if base else base_of_checkpoint(checkpoint) or (source if lora else None)
     base_source = str(base) if base else guess
     if base_source is None and (checkpoint or (lora_file and lora_file.slots)):

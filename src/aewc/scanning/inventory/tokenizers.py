@@ -114,15 +114,24 @@ def _other_ways(stored: StoredEncoder, files: dict[str, Path]) -> Iterator[tuple
 def _loaded_parts(stored: StoredEncoder) -> Parts:
     from aewc.encoders import load_tokenizer
 
-    stock, config = load_tokenizer(stored), stored.config
+    hf_tokenizer, config = load_tokenizer(stored), stored.config
     # Pipelines pad CLIP's prompts to this length. The others are only cut at it.
     most = config.get("max_position_embeddings", 512)
     is_clip = config["model_type"] == "clip_text_model"
-    return _backend_parts(stock.backend_tokenizer) | {
-        "padding": (stock.pad_token_id, stock.padding_side, stock.truncation_side),
-        "length": stock.model_max_length if is_clip else min(stock.model_max_length, most),
-        "special tokens": (stock.eos_token_id if is_clip else None, stock.split_special_tokens),
-        "mask": "attention_mask" in stock.model_input_names,
+    return _backend_parts(hf_tokenizer.backend_tokenizer) | {
+        "padding": (
+            hf_tokenizer.pad_token_id,
+            hf_tokenizer.padding_side,
+            hf_tokenizer.truncation_side,
+        ),
+        "length": hf_tokenizer.model_max_length
+        if is_clip
+        else min(hf_tokenizer.model_max_length, most),
+        "special tokens": (
+            hf_tokenizer.eos_token_id if is_clip else None,
+            hf_tokenizer.split_special_tokens,
+        ),
+        "mask": "attention_mask" in hf_tokenizer.model_input_names,
     }
 
 

@@ -18,9 +18,9 @@ from aewc.checkpoints.naming import (
     is_token_table,
     without_model_prefix,
 )
-from aewc.checkpoints.pipelines import READINGS
-from aewc.checkpoints.stored import Places, checked_places
-from aewc.checkpoints.tensor_files import Span
+from aewc.checkpoints.pipelines import READOUT_SPECS
+from aewc.checkpoints.stored import TensorIndex, checked_index
+from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.inventory.records import EncoderInventory, Unread, Weights, listed
 
@@ -32,7 +32,7 @@ _POSITION_TABLES = ("embeddings.position_embedding.weight", "embeddings.position
 
 def add_weights(
     encoder: EncoderInventory,
-    spans: Mapping[str, Span],
+    spans: Mapping[str, TensorSpan],
     origin: str,
     like: StoredEncoder,
     *,
@@ -44,17 +44,17 @@ def add_weights(
     """
     base = encoder.base
     assert base is not None
-    places = _with_the_bases_tensors(encoder, canonical_spans(spans), origin)
+    index = _with_the_bases_tensors(encoder, canonical_spans(spans), origin)
     if heads := {
         name.split(".")[0] for name in map(without_model_prefix, spans) if is_task_head(name)
     }:
         _note(encoder, Unread(f"the task head {listed(sorted(heads))}", "", "none"))
     config = like.config
     if like.folder is None:  # a single file has no config of its own
-        rows = next(parts[0].shape[0] for name, parts in places.items() if is_token_table(name))
+        rows = next(parts[0].shape[0] for name, parts in index.items() if is_token_table(name))
         config = config | {"vocab_size": rows}
     stored = replace(
-        like, config=config, places=checked_places(places, config, base.reading, like.source)
+        like, config=config, index=checked_index(index, config, base.spec, like.source)
     )
     add_stored(encoder, origin, stored, is_separate)
     for key, span in spans.items():
@@ -63,7 +63,7 @@ def add_weights(
 
 
 def require_stock_names(
-    spans: Mapping[str, Span], model_type: str, model_class: str | None
+    spans: Mapping[str, TensorSpan], model_type: str, model_class: str | None
 ) -> None:
     """Refuse names that transformers would not load: it fills their places with random numbers."""
     prefix = _MODEL_PREFIXES.get(model_type, "roberta.")
@@ -83,35 +83,37 @@ def require_stock_names(
         )
 
 
-def _with_the_bases_tensors(encoder: EncoderInventory, places: Places, origin: str) -> Places:
-    """`places`, with exactly the tensors that the base's encoder computes with."""
+def _with_the_bases_tensors(
+    encoder: EncoderInventory, index: TensorIndex, origin: str
+) -> TensorIndex:
+    """`index`, with exactly the tensors that the base's encoder computes with."""
     base = encoder.base
     assert base is not None
-    if base.reading == READINGS["sd3"]["text_encoder"] and PROJECTION not in places:
+    if base.spec == READOUT_SPECS["sd3"]["text_encoder"] and PROJECTION not in index:
         _change(encoder, f"{PROJECTION} is missing, and loaders take the identity")
         identity = np.eye(*base.shapes[PROJECTION], dtype=np.float32)
-        places = places | {PROJECTION: [Span.of_array(PROJECTION, identity)]}
-    if PROJECTION in base.places.keys() - places.keys():
+        index = index | {PROJECTION: [TensorSpan.of_array(PROJECTION, identity)]}
+    if PROJECTION in base.index.keys() - index.keys():
         _note(encoder, Unread(origin, f"lacks {PROJECTION}, through which its pipeline reads it."))
-        places = places | {PROJECTION: base.places[PROJECTION]}
+        index = index | {PROJECTION: base.index[PROJECTION]}
 
-    def outline(each: Places, name: str) -> tuple[int, ...] | None:
+    def outline(each: TensorIndex, name: str) -> tuple[int, ...] | None:
         return each[name][0].shape[is_token_table(name) :] if name in each else None
 
-    needed = [name for name in base.places if not name.startswith("pooler.")]
-    if wrong := [name for name in needed if outline(places, name) != outline(base.places, name)]:
+    needed = [name for name in base.index if not name.startswith("pooler.")]
+    if wrong := [name for name in needed if outline(index, name) != outline(base.index, name)]:
         raise InputError(
             f"{origin} does not have the architecture of {base.name} in {base.source}: it lacks or "
             f"reshapes {listed(wrong, 1)}. Name the model that it came from with --base."
         )
     # Stable Diffusion 2's files keep a last block that is never read.
     spare = base.config["num_hidden_layers"] if base.family == "sd21" else -1
-    extra = [name for name in places if name not in base.places and block_number(name) != spare]
+    extra = [name for name in index if name not in base.index and block_number(name) != spare]
     if heads := [name for name in extra if name == PROJECTION or name.startswith("pooler.")]:
         _note(encoder, Unread(f"{listed(heads)}, which the base is read without", "", "none"))
-    if strays := [places[name][0].key for name in extra if name not in heads]:
+    if strays := [index[name][0].key for name in extra if name not in heads]:
         _note(encoder, Unread(origin, f"holds tensors that aewc does not know: {listed(strays)}."))
-    return {name: spans for name, spans in places.items() if name in base.places}
+    return {name: spans for name, spans in index.items() if name in base.index}
 
 
 def add_stored(
@@ -121,15 +123,13 @@ def add_stored(
     base = encoder.base
     assert base is not None
     with ThreadPoolExecutor(_THREADS) as pool:  # numpy rounds on one core
-        are_copies = list(pool.map(partial(_is_copy, stored, base), stored.places))
-    changed = [name for name, same in zip(stored.places, are_copies, strict=True) if not same]
+        are_copies = list(pool.map(partial(_is_copy, stored, base), stored.index))
+    changed = [name for name, same in zip(stored.index, are_copies, strict=True) if not same]
     if broken := [name for name in changed if not np.isfinite(stored.tensor(name)).all()]:
         if not all(_is_never_read(base, name) for name in broken):
             raise InputError(f"{broken[0]} in {origin} is not finite. Download or save it again.")
         _change(encoder, f"{listed(broken)} is not finite (NaN), and its pipeline never reads it")
-        stored = replace(
-            stored, places=stored.places | {name: base.places[name] for name in broken}
-        )
+        stored = replace(stored, index=stored.index | {name: base.index[name] for name in broken})
         changed = [name for name in changed if name not in broken]
     new = Weights(origin, stored, changed, is_separate)
     is_known = any(_is_same(new, other) for other in encoder.weights)
@@ -138,14 +138,14 @@ def add_stored(
 
 
 def _is_copy(stored: StoredEncoder, other: StoredEncoder, name: str) -> bool:
-    old = other.places[name][0]
-    return all(span is old or is_copy(span, old) for span in stored.places[name])
+    old = other.index[name][0]
+    return all(span is old or is_copy(span, old) for span in stored.index[name])
 
 
 def _is_same(one: Weights, other: Weights) -> bool:
     """Whether either is the other after rounding."""
     names = {*one.changed, *other.changed}
-    if not names <= one.stored.places.keys() & other.stored.places.keys():
+    if not names <= one.stored.index.keys() & other.stored.index.keys():
         return False
     if one.changed and not other.changed:  # a change that rounding hides is still searched
         return False
@@ -155,29 +155,29 @@ def _is_same(one: Weights, other: Weights) -> bool:
 
 def _is_never_read(base: StoredEncoder, name: str) -> bool:
     """Whether the tensor comes after the last state that the pipeline takes."""
-    reading, block = base.reading, block_number(name)
-    if reading.projected or not reading.skipped_blocks:
+    spec, block = base.spec, block_number(name)
+    if spec.projected or not spec.skipped_blocks:
         return False
     if block is None:
-        return name.startswith("final_layer_norm.") and not reading.final_norm
-    return block >= base.config["num_hidden_layers"] - reading.skipped_blocks
+        return name.startswith("final_layer_norm.") and not spec.final_norm
+    return block >= base.config["num_hidden_layers"] - spec.skipped_blocks
 
 
-def _check_buffer(encoder: EncoderInventory, name: str, span: Span, weights: Weights) -> None:
+def _check_buffer(encoder: EncoderInventory, name: str, span: TensorSpan, weights: Weights) -> None:
     """Today's transformers makes these anew. Older versions and web UIs take the file's."""
     stored = weights.stored
     values = np.trunc(span.read()).reshape(-1)
     is_positions = name.endswith("position_ids")
     if np.array_equal(values, np.arange(len(values)) * is_positions):
         return
-    table = next((each for each in _POSITION_TABLES if each in stored.places), None)
+    table = next((each for each in _POSITION_TABLES if each in stored.index), None)
     rows = stored.shapes[table][0] if table else 0
     if not (is_positions and table and len(values) == rows and np.isin(values, range(rows)).all()):
         _note(encoder, Unread(weights.origin, f"has unusual values in {name}."))
         return
     _change(encoder, MOVED_POSITIONS)
-    moved = Span.of_array(table, stored.tensor(table)[values.astype(int)])
-    stored = replace(stored, places=stored.places | {table: [moved]})
+    moved = TensorSpan.of_array(table, stored.tensor(table)[values.astype(int)])
+    stored = replace(stored, index=stored.index | {table: [moved]})
     add_stored(encoder, f"{weights.origin} with its position_ids", stored, weights.is_separate)
 
 

@@ -17,7 +17,7 @@ from aewc.store import cache_folder, replacing
 from aewc.training.importance.estimators import ESTIMATORS, Importance
 
 FORMAT = 1
-MOST_BYTES = 8 * 2**30
+MAX_BYTES = 8 * 2**30
 
 
 def cached_importance(
@@ -77,5 +77,5 @@ def _drop_oldest(folder: Path) -> None:
     kept = 0
     for entry in sorted(folder.iterdir(), key=lambda entry: -entry.stat().st_mtime):
         kept += entry.stat().st_size
-        if kept > MOST_BYTES:
+        if kept > MAX_BYTES:
             entry.unlink()
