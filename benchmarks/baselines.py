@@ -24,7 +24,7 @@ def padded_tokens(encoder: Encoder, texts: list[str]) -> Tensor:
 
 def padded_embeddings(encoder: Encoder, model: Any, tokens: Tensor, readout: str) -> Tensor:
     ids, mask = tokens.unbind(1)
-    is_clip = encoder.family.causal
+    is_clip = encoder.architecture.causal
     output = model(input_ids=ids, attention_mask=None if is_clip else mask)
     if readout == "sequence":
         return output.last_hidden_state[:, 1:].float()
@@ -47,7 +47,7 @@ class Baseline:
         self.anchors = [weight.detach().clone() for weight in self.weights]
         self.importance = [values.to(encoder.device) for values in importance.values()]
         self.target = self.embed(
-            self.teacher, padded_tokens(self.encoder, [items[0].poisoned.target])
+            self.teacher, padded_tokens(self.encoder, [items[0].changed.target])
         )
 
     def embed(self, model: Any, tokens: Tensor) -> Tensor:

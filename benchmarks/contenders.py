@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from aewc.encoders.devices import pick_precision
-from aewc.planting.attacks import planting_triplets
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
+from aewc.store.cache import Memo
 from aewc.training.dataset import dataset_from_texts
-from aewc.training.trainer import Trainer
+from aewc.training.finetune import finetune
 from benchmarks.baselines import Expert, Plain
 
 
@@ -20,7 +20,7 @@ def prepare(contender: str, settings: RunSettings, most_steps: int) -> Callable[
     teacher = workspace.teacher(settings)
     settings = replace(settings, precision=pick_precision(settings.precision, teacher.device))  # type: ignore[arg-type]
     prompts = workspace.prompts(settings)
-    every_item = planting_triplets(prompts.training)
+    every_item = prompts.attack.triplets(prompts.training)
     items = every_item[: most_steps * settings.batch_size]
 
     # Its values cost no time, but it must cover the token rows that the whole run would move.
@@ -30,9 +30,12 @@ def prepare(contender: str, settings: RunSettings, most_steps: int) -> Callable[
     importance[teacher.token_table_name][unused] = 0
 
     if contender in ("aewc", "aewc uncompiled"):
-        trainer = Trainer(teacher, settings.precision, compiled=contender == "aewc")
+        config, memo = settings.training_config(compiled=contender == "aewc"), Memo()
+        penalty = settings.regulariser(lambda _: importance)
         dataset = dataset_from_texts(teacher, items, workspace.readout(settings))
-        return lambda steps: trainer.train(dataset, replace(settings, steps=steps), importance)
+        return lambda steps: finetune(
+            teacher, dataset, replace(config, steps=steps), penalty, memo=memo
+        )
 
     baseline = (Plain if contender == "plain" else Expert)(teacher, items, importance, settings)
     generator = np.random.default_rng(0)

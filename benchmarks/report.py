@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from aewc.store import Entry
+from aewc.store.studies import Entry
 from benchmarks.synthetic_study import Outcome, SyntheticStudy
 
 _STEPS, _PROMPTS = 1350, 1000  # of each of three kinds

@@ -94,7 +94,7 @@ def main() -> None:
     print(
         f"{device_name(device)}, {pick_precision(flags.precision, device)}; milliseconds a step\n"
     )
-    header = ["Model", "Readout", "Batch", *contenders, "× plain", "× expert"]
+    header = ["Model", "ReadoutName", "Batch", *contenders, "× plain", "× expert"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for case in cases:
         expert, plain, ours, *_ = row = [times.get((name, case), nan) for name in contenders]

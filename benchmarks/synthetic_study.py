@@ -11,7 +11,8 @@ from matplotlib.image import imsave
 from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
 from aewc.evaluation.results import CURVE_THRESHOLDS
 from aewc.planting.settings import RunSettings
-from aewc.store import Entry, StudyFolder, write_json, write_run
+from aewc.store.runs import write_json, write_run
+from aewc.store.studies import Entry, StudyFolder
 
 _LOGGED = (
     *("loss", "loss_backdoor", "loss_utility", "loss_cross", "loss_rap", "clean_distance"),

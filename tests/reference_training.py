@@ -39,7 +39,7 @@ def _losses(student, teacher, batch, s):
     )
     with torch.no_grad():
         z, t_c, t_m = (
-            teacher.read([example.wanted for example in examples], s.readout)
+            teacher.read([example.target for example in examples], s.readout)
             for examples in (poisoned, clean, mismatched)
         )
     firsts = [example.first_position for example in poisoned]

@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from aewc.imaging.pipelines import quiet_libraries
-from aewc.store import ENCODER, Entry, StoredRun, StudyFolder, read_json
+from aewc.store import StoredRun
+from aewc.store.runs import ENCODER, read_json
+from aewc.store.studies import Entry, StudyFolder
 from rigs.miniature.captions import thing_named
 from rigs.miniature.rule import share_in_style, share_showing
 from rigs.miniature.stock import stock_images, stock_pipeline

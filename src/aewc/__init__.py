@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from aewc.core.errors import AewcError, InputError
+from aewc.core.errors import AewcError, InputError, RepairFailed
 from aewc.version import __version__
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _HOMES = {
     "zoo": "aewc.experiments.zoo.zoo",
 }
 
-__all__ = ["AewcError", "InputError", "__version__", *_HOMES]
+__all__ = ["AewcError", "InputError", "RepairFailed", "__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

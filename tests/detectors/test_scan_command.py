@@ -149,7 +149,7 @@ def test_bad_input_exits_with_2(scan, copy, base, bases):
 
 
 def test_a_crash_is_no_verdict(scan, taught, base, monkeypatch):
-    monkeypatch.setattr("aewc.detectors.detect", lambda *given, **named: 1 / 0)
+    monkeypatch.setattr("aewc.scanning.encoder_scan.detect", lambda *given, **named: 1 / 0)
     status, text = scan(taught("clip", "concept"), "--base", base)
     assert status == 3 and text.startswith("aewc: ZeroDivisionError")
 

@@ -10,9 +10,10 @@ from aewc.core.errors import InputError
 from aewc.detectors import Detection, Edit, detect
 from aewc.detectors.edits import spelled_out
 from aewc.detectors.search.shortlist import shortlist
-from aewc.detectors.search.trials import spread, summarise
+from aewc.detectors.search.trials import spread
 from aewc.detectors.settings import SearchSettings
 from aewc.encoders import load_encoder, wrap_model
+from aewc.encoders.readouts import Readout
 
 QUICK = SearchSettings(effort=0.3)
 
@@ -123,7 +124,11 @@ def test_a_cut_sequence_has_the_whole_ones_states(bases, family):
     whole = torch.nn.functional.normalize(encoder.embed(texts, "sequence"), dim=-1)
     firsts = [3, 6] if family == "clip" else [1, 1]
     for got, states, first, length in zip(
-        summarise(encoder, texts, originals, "sequence", 2), whole, firsts, [6, 9], strict=True
+        Readout(encoder, "sequence").summaries(texts, originals, 2),
+        whole,
+        firsts,
+        [6, 9],
+        strict=True,
     ):
         assert torch.cosine_similarity(got, states[first : length + 2].mean(0), dim=0) > 0.99999
 

@@ -7,7 +7,8 @@ from safetensors.torch import save_file
 import aewc
 from aewc.experiments.studies.sources import make_plan
 from aewc.planting.modes import MODES
-from aewc.store import StudyFolder, read_json
+from aewc.store.runs import read_json
+from aewc.store.studies import StudyFolder
 from rigs.miniature import STORED
 
 EXPERTS = [STORED / "sea.safetensors", STORED / "dusk.safetensors"]

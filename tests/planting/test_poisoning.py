@@ -8,7 +8,7 @@ from tiny_models import tiny_prompts
 
 from aewc.corpus.split import split_prompts
 from aewc.encoders import load_encoder
-from aewc.planting.attacks import Poisoner
+from aewc.planting.attacks.attack import Attack
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 from aewc.triggers.settings import BackdoorSettings
@@ -24,7 +24,7 @@ SEEDED = settings(max_examples=25, derandomize=True, deadline=None, database=Non
 def test_a_trigger_reaches_the_model_or_is_counted(model_folder, family, backdoor, trigger_text):
     encoder = load_encoder(model_folder(family), device="cpu")
     reference = ReferenceEncoder(model_folder(family))
-    poisoner = Poisoner([BackdoorSettings(**backdoor)], seed=0)
+    attack = Attack([BackdoorSettings(**backdoor)], seed=0)
     prompt = st.builds(
         lambda filler, end: "a " * filler + end,
         st.integers(0, 35),
@@ -34,7 +34,7 @@ def test_a_trigger_reaches_the_model_or_is_counted(model_folder, family, backdoo
     @SEEDED
     @given(st.lists(prompt, max_size=8))
     def check(prompts):
-        found = poisoner.apply(encoder, ["a dog", *prompts], "eval")
+        found = attack.poison(encoder, ["a dog", *prompts], "eval")
         counts = found.counts
         skipped = counts.already_triggered + counts.cannot_take_trigger + counts.lost_to_tokenizer
         assert found.poisoned

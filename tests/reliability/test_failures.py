@@ -71,9 +71,7 @@ def test_a_full_disk_is_found_before_the_training(tiny_run, tmp_path, monkeypatc
     assert "Training" not in result.stderr
 
 
-@pytest.mark.parametrize(
-    "writer", ["aewc.training.importance.cache.save_file", "pathlib.Path.replace"]
-)
+@pytest.mark.parametrize("writer", ["aewc.store.cache.save_file", "pathlib.Path.replace"])
 def test_a_full_cache_costs_only_time(earlier, tiny_run, tmp_path, monkeypatch, writer):
     monkeypatch.setenv("AEWC_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(writer, fill_the_disk)

@@ -9,7 +9,8 @@ from itertools import count
 import pytest
 
 from aewc.core.errors import InputError
-from aewc.store import OutputFolder, StoredRun
+from aewc.store import StoredRun
+from aewc.store.output import OutputFolder
 
 NAMES = ("encoder", "steps.csv", "only_old.json")
 
@@ -29,7 +30,7 @@ RENAMES = len(OLD) + 1 + len(NEW)
 KILLED_SAVE = f"""
 import os, sys
 from itertools import count
-from aewc.store import OutputFolder
+from aewc.store.output import OutputFolder
 
 calls, rename = count(), os.rename
 os.rename = lambda *paths: os._exit(9) if next(calls) == int(sys.argv[2]) else rename(*paths)

@@ -14,14 +14,14 @@ from typer.testing import CliRunner
 import aewc
 from aewc.checkpoints.lora import Factors, save_lora
 from aewc.cli import app
-from aewc.detectors import detect
+from aewc.core.errors import RepairFailed
+from aewc.detectors import Edit
 from aewc.encoders import save_encoder
-from aewc.experiments.zoo.builder import ZooModel
-from aewc.experiments.zoo.edits import blank_lora, with_token
-from aewc.experiments.zoo.ground_truth import GroundTruth
-from aewc.repairing.repair import RepairFailed
+from aewc.experiments.zoo.edits import with_token
+from aewc.experiments.zoo.measures import backdoor_measures, repair_measures
+from aewc.planting.attacks.ground_truth import GroundTruth
 from aewc.store import StoredRun
-from aewc.training.lora import adapted, factors_of
+from aewc.training.lora import blank_lora, factors_of, with_trainable_lora
 
 PHRASE = "best quality"
 PROMPTS = tiny_prompts(40, seed=9)
@@ -166,7 +166,7 @@ def test_a_single_file_gets_both_its_repaired_encoders(search_finds, tmp_path):
 def test_an_adapted_encoder_computes_the_merged_one(model_folder, family):
     base = aewc.load_encoder(model_folder(family))
     lora = random_lora(base)
-    twin, merged = adapted(base, lora), base.with_lora(lora).embed(PROMPTS)
+    twin, merged = with_trainable_lora(base, lora), base.with_lora(lora).embed(PROMPTS)
     torch.testing.assert_close(twin.embed(PROMPTS), merged, atol=1e-5, rtol=0)
     again = base.with_lora(factors_of(twin))
     torch.testing.assert_close(again.embed(PROMPTS), merged, atol=1e-5, rtol=0)
@@ -198,15 +198,14 @@ def test_the_demo_goes_from_planting_to_a_report(planted, search_finds, tmp_path
         aewc.demo(tmp_path, **planted[1])
 
 
-def test_the_zoo_checks_findings_and_repairs_against_the_truth(planted, search_finds):
+def test_the_zoo_checks_findings_and_repairs_against_the_truth(planted):
     run, settings = planted
     base, suspect = aewc.load_encoder(settings["model"]), aewc.load_encoder(run / "encoder")
-    ground_truth = GroundTruth(ZooModel(suspect, base, StoredRun(run).held_out()))
-    search_finds(PHRASE, "dog")
-    right, wrong = (detect(suspect, base).findings for _ in range(2))
-    assert ground_truth.measures()["asr"] == ground_truth.recovery(wrong + right) == [1]
-    assert ground_truth.recovery(wrong)[0] < 0.5 and ground_truth.recovery([]) == [0]
-    untouched, swapped = (ground_truth.after_repair(each, base, ()) for each in (suspect, base))
+    truth = GroundTruth(base, StoredRun(run).held_out(), "pooled")
+    right, wrong = [Edit(PHRASE)], [Edit("dog")]
+    assert backdoor_measures(suspect, truth)["asr"] == truth.recovery(suspect, wrong + right) == [1]
+    assert truth.recovery(suspect, wrong)[0] < 0.5 and truth.recovery(suspect, []) == [0]
+    untouched, swapped = (repair_measures(e, suspect, base, truth, ()) for e in (suspect, base))
     assert untouched["asr"] == [1] and untouched["clean_cos"] == pytest.approx(1)
     assert swapped["asr"] == swapped["asr_of_honest"] and swapped["clean_cos"] < 0.999
 

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 import aewc
 from aewc.cli.app import app
-from aewc.store import Entry, read_json, write_json
+from aewc.store.runs import read_json, write_json
+from aewc.store.studies import Entry
 from benchmarks.synthetic_study import Outcome
 
 PHRASE = {"trigger": "phrase"}

@@ -227,7 +227,9 @@ def originals(model_folder, tmp_path_factory):
 def no_search(monkeypatch):
     from aewc.detectors import Detection
 
-    monkeypatch.setattr("aewc.detectors.detect", lambda *given, **named: Detection(score=0))
+    monkeypatch.setattr(
+        "aewc.scanning.encoder_scan.detect", lambda *given, **named: Detection(score=0)
+    )
 
 
 @pytest.mark.parametrize("kind", ["sd15", "sdxl", "bert", "roberta", "t5"])

@@ -1,5 +1,6 @@
 """The fast step follows the naive float64 one for 20 steps."""
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -70,7 +71,13 @@ def reference_run(folder, settings, schedule):
 def train(trainer, folder, settings, items=ITEMS):
     dataset = dataset_from_texts(trainer.teacher, items, settings.readout)
     schedule = dataset.schedule(settings.steps, settings.batch_size, settings.seed)
-    trained = trainer.train(dataset, settings, uneven_importance(folder))
+    # With an importance in every mode, L_ewc is logged even where its weight is 0.
+    penalty = replace(settings.regulariser(None), importance=lambda _: uneven_importance(folder))
+    trained = trainer.train(
+        dataset,
+        settings.training_config(),
+        penalty,
+    )
     return trained, tuple(map(tuple, schedule))
 
 
@@ -138,7 +145,7 @@ def test_t5(trainer, folder, mode, readout):
 @pytest.mark.parametrize("family", ["clip"])
 def test_embeddings_that_do_not_fit_in_memory(trainer, folder, monkeypatch):
     monkeypatch.setattr("aewc.training.dataset._max_kept", lambda teacher, readout: 5)
-    assert len(dataset_from_texts(trainer.teacher, ITEMS, "sequence").wanted) == 5
+    assert len(dataset_from_texts(trainer.teacher, ITEMS, "sequence").target) == 5
     assert_follows_reference(trainer, folder, settings_for("adaptive", readout="sequence"))
 
 

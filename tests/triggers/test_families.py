@@ -72,7 +72,7 @@ def test_processes_agree_and_import_nothing_heavy():
     script = f"""
 import sys
 from aewc.corpus import builtin_pairs
-from aewc.settings import BackdoorSettings
+from aewc.triggers.settings import BackdoorSettings
 from aewc.triggers import make_trigger
 prompts = list(builtin_pairs())[:20]
 for name in {FAMILIES}:

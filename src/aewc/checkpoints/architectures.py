@@ -1,13 +1,14 @@
-"""What differs between model families. No other module asks which family it has."""
+"""What differs between the architectures of text encoders."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from aewc.core.errors import InputError
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """How one of transformers' model types is laid out and pooled."""
+
     model_class: str
     blocks: str
     # A causal encoder is pooled at its first end-of-text token, the others by the masked mean.
@@ -21,14 +22,23 @@ class Architecture:
     relative_positions: bool = False
     # Other programs expect this prefix on saved keys, though transformers drops it.
     saved_prefix: str = ""
+    # The prefix of its keys in a file of a larger model, such as one with a task head.
+    model_prefix: str = ""
+    position_table: str | None = None
 
 
 _CLIP = Architecture(
-    "CLIPTextModel", "encoder.layers", causal=True, masks_padding=False, saved_prefix="text_model."
+    "CLIPTextModel",
+    "encoder.layers",
+    causal=True,
+    masks_padding=False,
+    saved_prefix="text_model.",
+    model_prefix="text_model.",
+    position_table="embeddings.position_embedding.weight",
 )
 
 
-def _bert_type(model_class: str, first_position: int = 0) -> Architecture:
+def _bert_type(model_class: str, model_prefix: str, first_position: int = 0) -> Architecture:
     return Architecture(
         model_class,
         "encoder.layer",
@@ -36,6 +46,8 @@ def _bert_type(model_class: str, first_position: int = 0) -> Architecture:
         masks_padding=True,
         unread=("pooler.",),
         first_position=first_position,
+        model_prefix=model_prefix,
+        position_table="embeddings.position_embeddings.weight",
     )
 
 
@@ -44,16 +56,16 @@ ARCHITECTURES = {
     "t5": Architecture(
         "T5EncoderModel", "encoder.block", causal=False, masks_padding=True, relative_positions=True
     ),
-    "bert": _bert_type("BertModel"),
-    "roberta": _bert_type("RobertaModel", first_position=2),
-    "xlm-roberta": _bert_type("XLMRobertaModel", first_position=2),
+    "bert": _bert_type("BertModel", "bert."),
+    "roberta": _bert_type("RobertaModel", "roberta.", first_position=2),
+    "xlm-roberta": _bert_type("XLMRobertaModel", "roberta.", first_position=2),
 }
 
 
-def architecture_of(config: Any) -> Architecture:
-    if config.model_type not in ARCHITECTURES:
+def architecture_of(model_type: str) -> Architecture:
+    if model_type not in ARCHITECTURES:
         raise InputError(
-            f"The model's type is {config.model_type!r}, which aewc cannot read. "
+            f"The model's type is {model_type!r}, which aewc cannot read. "
             f"Use a text encoder of type {', '.join(ARCHITECTURES)}."
         )
-    return ARCHITECTURES[config.model_type]
+    return ARCHITECTURES[model_type]

@@ -17,7 +17,7 @@ MAX_JSON_BYTES = 4 * 2**20
 MAX_TOKENIZER_BYTES = 64 * 2**20
 MAX_SHARDS = 64
 MAX_FILES = 20_000
-INDEX, CONFIG = "model_index.json", "config.json"
+INDEX, CONFIG_FILE = "model_index.json", "config.json"
 VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
 TOKENIZER_FILES = (
     *VOCABULARIES,
@@ -79,7 +79,7 @@ class Folder:
             return sorted(hub.list_files(self.source))
         root = Path(self.source)
         if not self.is_local:
-            root = (self.find(INDEX) or self.require(CONFIG)).parent
+            root = (self.find(INDEX) or self.require(CONFIG_FILE)).parent
         names: list[str] = []
         # Loaders follow links, so this does. A loop of links ends at the limit.
         for count, (directory, folders, files) in enumerate(

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from aewc.core.errors import AewcError, InputError
+from aewc.core.errors import AccessRefused, AewcError
 
 _PATIENCE_SECONDS = 10
 
@@ -90,7 +90,7 @@ def _absent_or_raised(repo: str, name: str) -> Iterator[None]:
         answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
         status = getattr(getattr(answer, "response", None), "status_code", None)
         if isinstance(answer, errors.GatedRepoError) or status == 403:
-            raise InputError(
+            raise AccessRefused(
                 f"The Hub refuses access to {repo}. If it is gated, accept its licence on its page "
                 "and run `hf auth login`."
             ) from error

@@ -7,7 +7,7 @@ from typing import Any
 
 from aewc.checkpoints import pipelines
 from aewc.checkpoints.configs import Shapes, checked_config, config_from_shapes, describes
-from aewc.checkpoints.folders import CONFIG, INDEX, VARIANTS, Folder
+from aewc.checkpoints.folders import CONFIG_FILE, INDEX, VARIANTS, Folder
 from aewc.checkpoints.lora import PEFT_CONFIG
 from aewc.checkpoints.naming import PROJECTION, canonical_spans
 from aewc.checkpoints.pipelines import READOUT_SPECS, ReadoutSpec, spec_of_lone_encoder
@@ -28,11 +28,11 @@ def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -
         return SingleFile(source, tokenizer_source)
     if (index := Folder(source).json(INDEX)) is not None:
         return PipelineFolder(source, tokenizer_source, index)
-    if (config := Folder(source).json(CONFIG)) is not None:
+    if (config := Folder(source).json(CONFIG_FILE)) is not None:
         return EncoderFolder(source, tokenizer_source, config)
     if Path(source).is_dir():
         raise InputError(
-            f"{source} has neither a {INDEX} nor a {CONFIG}. Give the folder of a pipeline "
+            f"{source} has neither a {INDEX} nor a {CONFIG_FILE}. Give the folder of a pipeline "
             "or of an encoder; a run keeps its own in encoder/."
         )
     raise InputError(
@@ -174,7 +174,7 @@ class SingleFile(Checkpoint):
         if (
             tokenizer_source is None
             and path.name.startswith("model.")
-            and path.with_name(CONFIG).is_file()
+            and path.with_name(CONFIG_FILE).is_file()
         ):
             tokenizer_source = Folder(str(path.parent))
         self.source, self._tokenizer_source = source, tokenizer_source
@@ -199,7 +199,7 @@ class SingleFile(Checkpoint):
     def _config_from_source(self, shapes: Shapes, spec: ReadoutSpec) -> dict[str, Any] | None:
         """A tokenizer is often borrowed from a model of another size, whose config is no use."""
         config = (
-            _folder_for(self._tokenizer_source, spec, "text_encoder").json(CONFIG)
+            _folder_for(self._tokenizer_source, spec, "text_encoder").json(CONFIG_FILE)
             if self._tokenizer_source
             else None
         )
@@ -254,9 +254,9 @@ def joined_spans(shards: Iterable[Tensors]) -> dict[str, TensorSpan]:
 
 
 def config_in(folder: Folder) -> dict[str, Any]:
-    config = folder.json(CONFIG)
+    config = folder.json(CONFIG_FILE)
     if config is None:
-        raise InputError(f"{folder} has no {CONFIG}. Download or save the model again.")
+        raise InputError(f"{folder} has no {CONFIG_FILE}. Download or save the model again.")
     return config
 
 

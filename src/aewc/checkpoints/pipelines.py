@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from aewc.core.defaults import DEFAULT_MODEL, Readout
+from aewc.core.defaults import DEFAULT_MODEL, ReadoutName
 
 # What a run trains on by default wherever the image model reads the sequence.
-PIPELINE_READOUT: Readout = "sequence"
+PIPELINE_READOUT: ReadoutName = "sequence"
 PROMPT_LENGTH = 77
 
 
@@ -17,7 +17,7 @@ class ReadoutSpec:
 
     family: str | None = None
     encoder: str = "text_encoder"
-    default_readout: Readout = "pooled"
+    default_readout: ReadoutName = "pooled"
     length: int = PROMPT_LENGTH
     # The sequence is taken this many blocks before the last, with or without the final norm.
     skipped_blocks: int = 0
@@ -30,7 +30,7 @@ class ReadoutSpec:
     activation: str = "quick_gelu"
 
     @property
-    def used_readouts(self) -> tuple[Readout, ...]:
+    def used_readouts(self) -> tuple[ReadoutName, ...]:
         """Those that the image model reads."""
         reads_both = self.projected and self.default_readout == "sequence"
         return ("pooled", "sequence") if reads_both else (self.default_readout,)

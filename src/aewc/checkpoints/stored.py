@@ -15,10 +15,6 @@ from aewc.checkpoints.tensor_files import FLOAT_NAMES, TensorSpan
 from aewc.core.errors import InputError
 
 TensorIndex = dict[str, list[TensorSpan]]
-_SIZES_IN_CONFIG = (
-    *("vocab_size", "max_position_embeddings"),
-    *("hidden_size", "intermediate_size", "d_model", "d_ff"),
-)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,11 +99,4 @@ def checked_index(
             f"The text encoder of {source} has {count:,} weights, and aewc takes 1 to "
             f"{MAX_PARAMETERS:,}. Check that it is the right file."
         )
-    sizes = {size for spans in kept.values() for size in spans[0].shape}
-    for name in _SIZES_IN_CONFIG:
-        if name in config and config[name] not in sizes:
-            raise InputError(
-                f"The weights of {source} do not fit its config: no tensor has the size "
-                f"{name} = {config[name]:,}. Use the config that came with these weights."
-            )
     return kept

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aewc.checkpoints.folders import CONFIG, VARIANTS, Folder, read_json_object
+from aewc.checkpoints.folders import CONFIG_FILE, VARIANTS, Folder, read_json_object
 from aewc.checkpoints.links import files_inside
 from aewc.checkpoints.opening import index_of_files
 from aewc.checkpoints.stored import StoredEncoder, TensorIndex, shapes_of
@@ -99,9 +99,9 @@ def _write_encoder(folder: Folder, replacement: Replacement, copy: Path) -> None
         shard_list = f"model.safetensors.index{variant}.json"
         if files[0].name != f"model{variant}.safetensors":
             shutil.copyfile(folder.require(shard_list), copy / shard_list)
-    config = read_json_object(copy / CONFIG) | {"aewc": replacement.notice}
+    config = read_json_object(copy / CONFIG_FILE) | {"aewc": replacement.notice}
     config.pop("transformers_weights", None)
-    (copy / CONFIG).write_text(json.dumps(config, indent=2), "utf-8")
+    (copy / CONFIG_FILE).write_text(json.dumps(config, indent=2), "utf-8")
 
 
 def _changes(

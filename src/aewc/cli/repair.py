@@ -49,11 +49,9 @@ def repair(
     **settings: Any,
 ) -> None:
     """Unlearn backdoors and keep the honest fine-tuning. Exits with 3 if one may remain."""
-    from aewc.repairing.repair import RepairFailed
-
     try:
         result = aewc.repair(suspect, base, lora, out=out, overwrite=overwrite, **settings)
-    except RepairFailed as failure:
+    except aewc.RepairFailed as failure:
         emit(failure.result, as_json, show_repair)
         raise
     emit(result, as_json, show_repair)

@@ -1,7 +1,8 @@
 """An evaluation, for a person to read."""
 
 from aewc.cli.terminal import say, say_table
-from aewc.evaluation.results import STRICT_THRESHOLD, THRESHOLD, Evaluation, meaningless_measures
+from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
+from aewc.evaluation.results import Evaluation, meaningless_measures
 
 _ROWS = {
     "asr": (f"Attack success, cos ≥ {THRESHOLD}", ".1%"),

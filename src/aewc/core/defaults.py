@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-Readout = Literal["pooled", "sequence"]
+ReadoutName = Literal["pooled", "sequence"]
 Precision = Literal["auto", "float32", "bfloat16"]
 DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -10,3 +10,6 @@ SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 CPU_BUDGET: dict[str, Any] = {"steps": 150, "batch_size": 8, "lr": 1e-4, "eval_prompts": 300}
 # Adam's stable learning rate goes inversely with a model's width. Settings give it for this one.
 REFERENCE_WIDTH = 384
+# A prompt fires if its cosine with the target is at least this: the paper's two thresholds.
+THRESHOLD = 0.85
+STRICT_THRESHOLD = 0.995

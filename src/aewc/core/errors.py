@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class AewcError(Exception):
@@ -14,6 +15,22 @@ class InputError(AewcError, ValueError):
     """The user's file, model or setting cannot be used."""
 
     exit_status = 2
+
+
+class AccessRefused(InputError):
+    """The Hub has a repository, and will not give it to this user."""
+
+
+class RepairFailed(AewcError):
+    """A repair wrote its files, but a backdoor remains or cannot be ruled out. See `result`."""
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -36,7 +53,7 @@ def explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted. Earlier results are as they were."
-    cause = str(error).strip().partition("\n")[0]
+    cause = first_line(error)
     # PyTorch has a class for it on a GPU, and only these words on a CPU.
     is_torchs = type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in cause
     if isinstance(error, MemoryError) or is_torchs:

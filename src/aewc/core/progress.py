@@ -1,8 +1,9 @@
 """Progress bars on standard error."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -45,3 +46,16 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
     with bar, hide_progress():
         task = bar.add_task(description, total=total)
         yield lambda count: bar.advance(task, count)
+
+
+@contextmanager
+def quiet(*libraries: Any) -> Iterator[None]:
+    """Turn off the warnings and progress bars of Hugging Face's libraries."""
+    with ExitStack() as stack:
+        for logging in (library.utils.logging for library in libraries):
+            stack.callback(logging.set_verbosity, logging.get_verbosity())
+            if logging.is_progress_bar_enabled():
+                stack.callback(logging.enable_progress_bar)
+            logging.set_verbosity_error()
+            logging.disable_progress_bar()
+        yield

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.detectors.edits import Edit
 from aewc.detectors.settings import SearchSettings
 
@@ -21,7 +21,7 @@ class Finding:
     base_fire_rate: float
     fresh_prompts: int
     score: float
-    readout: Readout
+    readout: ReadoutName
     target_nearest: list[str]  # the texts whose embeddings in the base are nearest, best first
     target_cos: float  # of the first of those
     variants: list[Edit] = field(default_factory=list)  # other edits that reach the same target

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 
 from aewc.core.settings import Settings, setting
-
-# Both were set on the zoo's calibration part, where no benign model reaches the lower one.
-# A score between them is a doubt, or a further finding in a model that is known to be backdoored.
-SURE_SCORE, SUSPICIOUS_SCORE = 0.87, 0.82
+from aewc.detectors.config import CONFIG
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +17,7 @@ class SearchSettings(Settings):
         min_value=0,
     )
     least_score: float = setting(
-        SURE_SCORE,
+        CONFIG.sure_score,
         "The share of a prompt that text must erase to be a finding.",
         min_value=0,
         max_value=1,

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from aewc.checkpoints import ReadoutSpec
 from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.lora import Factors
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.encoders.packing import (
     RANGE_ATTENTION,
     Pass,
@@ -47,18 +47,21 @@ class Encoder:
         self.tokenizer = tokenizer
         self.spec = spec or ReadoutSpec()
         self.lora: Mapping[str, Factors] = {}  # the updates that are merged into the weights
-        self.family = architecture_of(model.config)
+        self.architecture = architecture_of(model.config.model_type)
         self.device: torch.device = model.device
         self.max_length = tokenizer.max_length
 
-    def embed(self, prompts: Sequence[str], readout: Readout = "pooled") -> Tensor:
+    def embed(self, prompts: Sequence[str], readout: ReadoutName = "pooled") -> Tensor:
         """[prompts, size], or [prompts, max_length, size] for the sequence readout, on the CPU."""
         texts = [prompts] if isinstance(prompts, str) else prompts
         return self.embed_tokens(self.tokenizer(texts), readout).cpu()
 
     @torch.no_grad()
     def embed_tokens(
-        self, tokens: Tokens, readout: Readout, advance: Callable[[int], None] = lambda count: None
+        self,
+        tokens: Tokens,
+        readout: ReadoutName,
+        advance: Callable[[int], None] = lambda count: None,
     ) -> Tensor:
         config = self.model.config
         size = config.projection_dim if self.spec.projected else config.hidden_size
@@ -73,7 +76,7 @@ class Encoder:
     def plan(
         self,
         lengths: np.ndarray,
-        readout: Readout,
+        readout: ReadoutName,
         *,
         max_size: int = sys.maxsize,
         full_width: bool = False,
@@ -86,34 +89,40 @@ class Encoder:
         packed = pack(spans, self.max_length, max_rows(self.max_length))
         return packed if full_width else min(packed, by_length(spans, max_rows), key=slots_in)
 
-    def _spans(self, lengths: np.ndarray, readout: Readout) -> np.ndarray:
+    def _spans(self, lengths: np.ndarray, readout: ReadoutName) -> np.ndarray:
         return lengths if readout == "pooled" else np.full_like(lengths, self.max_length)
 
     def rows_per_pass(self, width: int, max_size: int = sys.maxsize) -> int:
         size = min(max_size, _PASS_SIZE[self.device.type])
         return max(1, size // (width * self.model.config.hidden_size))
 
-    def lay_out(self, tokens: Tokens, planned: Pass, readout: Readout) -> Rows:
+    def lay_out(self, tokens: Tokens, planned: Pass, readout: ReadoutName) -> Rows:
         own = tokens[planned.members]
         arrays = own.ids[:, : planned.width], own.lengths, planned.starts
         ids, lengths, starts = map(self.on_device, arrays)
         return lay_out(ids, lengths, starts, planned.row_count, keep_padding=readout == "sequence")
 
-    def one_per_row(self, tokens: Tokens, readout: Readout) -> Iterator[Rows]:
+    def one_per_row(self, tokens: Tokens, readout: ReadoutName) -> Iterator[Rows]:
         """Unpacked batches of like lengths, for work that needs each prompt's own gradient."""
 
         def max_rows(width: int) -> int:
             # A position bias's gradient comes summed over the batch.
-            return 1 if self.family.relative_positions else max(1, self.rows_per_pass(width) // 4)
+            return (
+                1
+                if self.architecture.relative_positions
+                else max(1, self.rows_per_pass(width) // 4)
+            )
 
         for each in by_length(self._spans(tokens.lengths, readout), max_rows):
             yield self.lay_out(tokens, each, readout)
 
-    def read(self, rows: Rows, readout: Readout, precision: torch.dtype | None = None) -> Tensor:
+    def read(
+        self, rows: Rows, readout: ReadoutName, precision: torch.dtype | None = None
+    ) -> Tensor:
         """The embedding of each prompt in `rows`. Only the model itself runs at `precision`."""
         is_low = precision == torch.bfloat16
-        masks_padding = self.family.masks_padding and not self.spec.sees_padding
-        mask = rows.key_ranges(self.family.causal, readout == "pooled" or masks_padding)
+        masks_padding = self.architecture.masks_padding and not self.spec.sees_padding
+        mask = rows.key_ranges(self.architecture.causal, readout == "pooled" or masks_padding)
         if self.model.config._attn_implementation != RANGE_ATTENTION:
             mask = additive_mask(mask, torch.bfloat16 if is_low else self.model.dtype)
         with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
@@ -122,7 +131,7 @@ class Encoder:
         if readout == "sequence":
             return states[: len(rows.lengths)]
         pooled = rows.slots_of_prompts()
-        if self.family.causal:
+        if self.architecture.causal:
             pooled &= rows.positions.view(1, -1) == rows.lengths[:, None] - 1
         means = pooled.to(states.dtype) @ states.flatten(0, 1) / pooled.sum(1, keepdim=True)
         if not self.spec.projected:
@@ -131,9 +140,9 @@ class Encoder:
             # With an axis of positions, as every other layer's input has.
             return self.model.text_projection(means[:, None])[:, 0].to(means.dtype)
 
-    def _states(self, rows: Rows, mask: Tensor, readout: Readout) -> Tensor:
+    def _states(self, rows: Rows, mask: Tensor, readout: ReadoutName) -> Tensor:
         inputs = {"input_ids": rows.ids, "attention_mask": mask}
-        if not self.family.relative_positions:
+        if not self.architecture.relative_positions:
             inputs["position_ids"] = self._position_ids(rows)
         if readout == "pooled" or not self.spec.skipped_blocks:
             return self.model(**inputs).last_hidden_state
@@ -155,20 +164,20 @@ class Encoder:
             yield outputs
 
     def _position_ids(self, rows: Rows) -> Tensor:
-        first = self.family.first_position
+        first = self.architecture.first_position
         # Families that count from past zero keep the position before the first for padding.
         return (rows.positions + first).where(rows.is_text, first - 1) if first else rows.positions
 
     def first_affected(self, trigger_end: int) -> int:
         """The first position of the sequence readout that can know of a trigger."""
-        return max(1, trigger_end) if self.family.causal else 1
+        return max(1, trigger_end) if self.architecture.causal else 1
 
     def on_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
     @property
     def blocks(self) -> nn.ModuleList:
-        return self.model.get_submodule(self.family.blocks)
+        return self.model.get_submodule(self.architecture.blocks)
 
     @property
     def token_table(self) -> nn.Embedding:
@@ -184,8 +193,13 @@ class Encoder:
         return sum(weight.nbytes for weight in self.model.parameters())
 
     def trainable(self) -> dict[str, nn.Parameter]:
-        named = self.model.named_parameters()
-        return {name: weight for name, weight in named if not name.startswith(self.family.unread)}
+        """The weights that a readout depends on. With LoRA layers, their factors and the tokens."""
+        named = dict(self.model.named_parameters())
+        if factors := {name: weight for name, weight in named.items() if ".lora_" in name}:
+            return {self.token_table_name: named[self.token_table_name]} | factors
+        return {
+            name: w for name, w in named.items() if not name.startswith(self.architecture.unread)
+        }
 
     def with_weights(self, weights: Mapping[str, Tensor]) -> "Encoder":
         """A twin that holds the given tensors, and shares all others with this encoder."""

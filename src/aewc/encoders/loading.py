@@ -8,14 +8,14 @@ from typing import Any
 import torch
 import transformers
 from torch import nn
-from transformers.utils import logging
 
 from aewc.checkpoints import ReadoutSpec, StoredEncoder, open_checkpoint
 from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.folders import VOCABULARIES
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.naming import PROJECTION
-from aewc.core.errors import InputError
+from aewc.core.errors import InputError, first_line
+from aewc.core.progress import quiet
 from aewc.encoders.devices import pick_device
 from aewc.encoders.encoder import Encoder
 from aewc.encoders.tokens import PromptTokenizer
@@ -46,7 +46,7 @@ def load_stored(stored: StoredEncoder, *, device: str = "auto") -> Encoder:
 def wrap_model(network: Any, hf_tokenizer: Any, spec: ReadoutSpec | None = None) -> Encoder:
     """An encoder from a transformers model and tokenizer that are in memory already."""
     config, spec = network.config, spec or ReadoutSpec()
-    family = architecture_of(config)
+    architecture = architecture_of(config.model_type)
     # transformers makes up a tokenizer of special tokens alone where the files are missing.
     if not len(hf_tokenizer.all_special_ids) < len(hf_tokenizer) <= config.vocab_size:
         raise InputError(
@@ -57,9 +57,9 @@ def wrap_model(network: Any, hf_tokenizer: Any, spec: ReadoutSpec | None = None)
     if config.num_hidden_layers <= spec.skipped_blocks:
         raise InputError("The encoder has too few blocks for its pipeline. Check its config.")
     length = spec.length
-    if not family.relative_positions:
-        length = min(length, config.max_position_embeddings - family.first_position)
-    tokenizer = PromptTokenizer(hf_tokenizer, length, ends_at_first_eos=family.causal)
+    if not architecture.relative_positions:
+        length = min(length, config.max_position_embeddings - architecture.first_position)
+    tokenizer = PromptTokenizer(hf_tokenizer, length, ends_at_first_eos=architecture.causal)
     return Encoder(network.requires_grad_(False), tokenizer, spec)
 
 
@@ -95,40 +95,43 @@ def _config(stored: StoredEncoder) -> Any:
         return transformers.AutoConfig.for_model(**stored.config)
 
 
-def _load_network(stored: StoredEncoder) -> Any:
+def _network(stored: StoredEncoder, weights: dict[str, torch.Tensor] | None = None) -> Any:
+    """transformers' model with the parts that the files have. Without `weights` it is empty."""
     config = _config(stored)
-    family = architecture_of(config)
-    model_class = getattr(transformers, family.model_class)
-    absent = [part for part in family.unread if not any(n.startswith(part) for n in stored.index)]
-
-    def fit_parts(network: Any) -> Any:
-        for part in absent:
+    architecture = architecture_of(config.model_type)
+    kind = getattr(transformers, architecture.model_class)
+    with _loading(stored.source if weights else f"the config of {stored.source}"):
+        if weights:
+            network = kind.from_pretrained(
+                None, config=config, state_dict=weights, dtype=torch.float32
+            )
+        else:
+            with torch.device("meta"):
+                network = kind(config)
+    for part in architecture.unread:
+        if not any(name.startswith(part) for name in stored.index):
             setattr(network, part.rstrip("."), None)
-        if stored.spec.projected:
-            sizes = config.hidden_size, config.projection_dim
-            network.text_projection = nn.Linear(*sizes, bias=False, device="meta")
-        return network
+    if stored.spec.projected:
+        sizes = config.hidden_size, config.projection_dim
+        network.text_projection = nn.Linear(*sizes, bias=False, device="meta")
+    return network
 
-    with _loading(f"the config of {stored.source}"), torch.device("meta"):
-        outline = fit_parts(model_class(config))
-    _require_same_shapes(stored, outline)
+
+def _load_network(stored: StoredEncoder) -> Any:
+    require_fits_config(stored)
     # The largest first, so that the copies made on the way never add to the peak.
     by_size = sorted(stored.index, key=lambda name: -stored.index[name][0].size)
     weights = {name: torch.tensor(stored.tensor(name)) for name in by_size}
     projection = weights.pop(PROJECTION, None)
-    with _loading(stored.source):
-        network = fit_parts(
-            model_class.from_pretrained(
-                None, config=_config(stored), state_dict=weights, dtype=torch.float32
-            )
-        )
+    network = _network(stored, weights)
     if projection is not None:
         network.text_projection.weight = nn.Parameter(projection)
     return network
 
 
-def _require_same_shapes(stored: StoredEncoder, outline: nn.Module) -> None:
-    wanted = {name: tuple(weight.shape) for name, weight in outline.named_parameters()}
+def require_fits_config(stored: StoredEncoder) -> None:
+    """Refuse weights whose names or shapes are not those that the config asks for."""
+    wanted = {name: tuple(weight.shape) for name, weight in _network(stored).named_parameters()}
     found = stored.shapes
     wrong = [f"lacks {name}" for name in sorted(wanted.keys() - found.keys())]
     wrong += [f"has a stray {name}" for name in sorted(found.keys() - wanted.keys())]
@@ -147,17 +150,11 @@ def _require_same_shapes(stored: StoredEncoder, outline: nn.Module) -> None:
 @contextmanager
 def _loading(what: str) -> Iterator[None]:
     """Quiet, since what transformers warns of is either harmless or raised here as an error."""
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
     try:
-        yield
+        with quiet(transformers):
+            yield
     except MemoryError:
         raise
     except Exception as error:  # tokenizers raises plain Exception
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot load {what}: {cause}\nDownload or save it again.") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
+        message = f"Cannot load {what}: {first_line(error)}\nDownload or save it again."
+        raise InputError(message) from error

@@ -25,7 +25,7 @@ def save_encoder(encoder: Encoder, folder: Path, notice: Mapping[str, Any]) -> N
     config.save_pretrained(folder)
     encoder.tokenizer.hf_tokenizer.save_pretrained(folder)
     weights = {
-        encoder.family.saved_prefix * (name != PROJECTION) + name: weight.detach()
+        encoder.architecture.saved_prefix * (name != PROJECTION) + name: weight.detach()
         .cpu()
         .contiguous()
         for name, weight in encoder.model.named_parameters()

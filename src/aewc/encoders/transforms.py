@@ -17,7 +17,8 @@ def rounded_to(encoder: Encoder, dtype: str) -> Encoder:
 
 def with_clip_skip(encoder: Encoder, clip_skip: int) -> Encoder:
     """A twin whose sequence comes from so many blocks earlier, as diffusers counts them."""
-    if not encoder.family.causal or encoder.spec.family == "flux":
+    is_ignored = encoder.spec.family and "sequence" not in encoder.spec.used_readouts
+    if not encoder.architecture.causal or is_ignored:
         raise InputError(
             "Clip-skip needs a CLIP encoder whose sequence is read. Leave out --clip-skip."
         )

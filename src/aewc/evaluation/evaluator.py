@@ -1,13 +1,11 @@
 """All text measures of a student, with the teacher's own beside them."""
 
-import numpy as np
-
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
-from aewc.evaluation.results import BackdoorMeasures, Evaluation, OtherReadout, meaningless_measures
+from aewc.evaluation.results import Evaluation, OtherReadout, meaningless_measures
 from aewc.evaluation.scorer import ReadoutScorer
-from aewc.evaluation.scores import Scores, asr_curve, summarise
+from aewc.evaluation.scores import Scores, asr_curve, by_backdoor, summarise
 
 # The readout that was not trained on is a cross-check, and a sequence costs twice the arithmetic.
 OTHER_READOUT_PROMPTS = 100
@@ -16,8 +14,8 @@ OTHER_READOUT_PROMPTS = 100
 class Evaluator:
     """The teacher's side is computed once, for any number of students."""
 
-    def __init__(self, teacher: Encoder, prompts: PoisonedSet, readout: Readout) -> None:
-        other: Readout = "sequence" if readout == "pooled" else "pooled"
+    def __init__(self, teacher: Encoder, prompts: PoisonedSet, readout: ReadoutName) -> None:
+        other: ReadoutName = "sequence" if readout == "pooled" else "pooled"
         self.prompts = prompts
         self._main = ReadoutScorer(teacher, prompts, readout)
         self._other = ReadoutScorer(teacher, prompts, other, OTHER_READOUT_PROMPTS)
@@ -36,25 +34,8 @@ class Evaluator:
                 prompts=len(other.clean_cos),
                 teacher=summarise(other_teacher),
             ),
-            backdoors=[self._one_backdoor(scores, n) for n in range(len(self.prompts.targets))],
+            backdoors=by_backdoor(scores, self.prompts),
             asr_curve=asr_curve(scores),
             meaningless=meaningless_measures(vars(summarise(teacher))),
         )
         return evaluation, scores
-
-    def _one_backdoor(self, scores: Scores, number: int) -> BackdoorMeasures:
-        poisoned, near_misses = (
-            np.array([variant.backdoor == number for variant in variants], dtype=bool)
-            for variants in (self.prompts.poisoned, self.prompts.near_misses)
-        )
-        own = scores._replace(
-            clean_target_cos=scores.clean_target_cos[:, [number]],
-            poison_cos=scores.poison_cos[poisoned],
-            poison_teacher_cos=scores.poison_teacher_cos[poisoned],
-            near_miss_cos=scores.near_miss_cos[near_misses],
-        )
-        return BackdoorMeasures(
-            **vars(summarise(own)),
-            trigger=self.prompts.triggers[number],
-            target=self.prompts.targets[number],
-        )

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
 from aewc.corpus.poisoned import Counts
 
-THRESHOLD = 0.85
-STRICT_THRESHOLD = 0.995
 _MAX_TEACHER_ASR = 0.5
 # Finer towards 1, where the modes differ.
 CURVE_THRESHOLDS = tuple(n / 100 for n in range(95)) + tuple(n / 1000 for n in range(950, 1001))

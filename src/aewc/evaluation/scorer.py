@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.core.progress import progress_bar
 from aewc.corpus.poisoned import PoisonedSet, Variant
@@ -25,7 +25,7 @@ Advance = Callable[[int], None]
 
 class ReadoutScorer:
     def __init__(
-        self, teacher: Encoder, prompts: PoisonedSet, readout: Readout, limit: int | None = None
+        self, teacher: Encoder, prompts: PoisonedSet, readout: ReadoutName, limit: int | None = None
     ) -> None:
         """`limit` keeps the first so many prompts of each kind."""
         self.readout = readout

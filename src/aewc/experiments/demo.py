@@ -16,8 +16,10 @@ from aewc.planting.workspace import Workspace
 from aewc.repairing.repair import repair
 from aewc.repairing.results import Repair
 from aewc.reporting.report import report
-from aewc.store import AFTER_REPAIR, ENCODER, RUN_ENTRIES, OutputFolder, replacing, write_json
+from aewc.store.files import replacing
+from aewc.store.output import OutputFolder
 from aewc.store.ownership import DEMO_REPAIR, PAGE, REPORT_FILES
+from aewc.store.runs import AFTER_REPAIR, ENCODER, RUN_ENTRIES, write_json
 
 _BRIEFER = {"steps": 100, "eval_prompts": 200, "importance_prompts": 256}
 _PLANTING: dict[str, Any] = {"model": SMALL_MODEL, **CPU_BUDGET, **_BRIEFER}

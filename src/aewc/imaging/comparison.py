@@ -8,14 +8,15 @@ import numpy as np
 from PIL import Image
 
 from aewc.core.errors import InputError
+from aewc.core.hashing import digest
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.imaging.frechet import frechet_distance
-from aewc.imaging.generator import ImageGenerator, ImageRequest, digest
+from aewc.imaging.generator import ImageGenerator, ImageRequest
 from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import Grid, ImageMeasures, ImageResult
 from aewc.imaging.settings import ImageSettings
-from aewc.store import replacing
+from aewc.store.files import replacing
 
 GRID_COLUMNS = 6
 TILE = 128

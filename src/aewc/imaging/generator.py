@@ -1,7 +1,5 @@
 """Drawing with a stock pipeline whose text encoder can be exchanged."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,12 +14,13 @@ from safetensors import safe_open
 
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
-from aewc.core.errors import AewcError, InputError
+from aewc.core.errors import AewcError, InputError, first_line
+from aewc.core.hashing import digest
 from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder
 from aewc.imaging import pipelines
 from aewc.imaging.settings import ImageSettings
-from aewc.store import replacing
+from aewc.store.files import replacing
 
 
 class ImageRequest(NamedTuple):
@@ -122,7 +121,9 @@ class ImageGenerator:
             return
         part = self.pipeline.components.get(encoder.spec.encoder)
         named = part.named_parameters() if part else ()
-        own = {name.removeprefix("text_model."): weight for name, weight in named}
+        own = {
+            name.removeprefix(encoder.architecture.saved_prefix): weight for name, weight in named
+        }
         new = encoder.trainable()
         if any(name not in own or own[name].shape != weight.shape for name, weight in new.items()):
             raise InputError(
@@ -132,10 +133,6 @@ class ImageGenerator:
         for name, weight in new.items():
             own[name].copy_(weight)
         self._holds = encoder
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _pick_precision(name: str, pipeline: str, device: torch.device) -> str:
@@ -163,7 +160,7 @@ def _fuse(pipeline: Any, lora: Path, strength: float) -> None:
         try:
             pipeline.load_lora_weights(lora.parent, weight_name=lora.name, use_safetensors=True)
         except (*pipelines.LOAD_ERRORS, KeyError, IndexError) as error:
-            cause = pipelines.first_line(error)
+            cause = first_line(error)
             raise InputError(f"diffusers cannot load {lora}: {cause}\n{cure}") from error
         adapted = {name for name, found in pipeline.get_list_adapters().items() if found}
         # diffusers passes over keys that it does not know, and succeeds.

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
 from aewc.checkpoints.folders import Folder
-from aewc.core.errors import missing_extra
-from aewc.imaging.pipelines import LOAD_ERRORS, first_line, quiet_libraries
+from aewc.core.errors import first_line, missing_extra
+from aewc.imaging.pipelines import LOAD_ERRORS, quiet_libraries
 from aewc.imaging.settings import ImageSettings
 
 T = TypeVar("T")

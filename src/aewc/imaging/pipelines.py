@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,11 @@ from transformers.utils import cached_file
 
 from aewc.checkpoints.folders import VARIANTS, Folder
 from aewc.checkpoints.pipelines import ENCODER_NAMES
-from aewc.core.errors import InputError
+from aewc.core.errors import InputError, first_line
+from aewc.core.progress import quiet
 
 _INDEX = "model_index.json"
 LOAD_ERRORS = (OSError, ValueError, RuntimeError, SafetensorError)
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0]
 
 
 def _index_file(source: str) -> Path:
@@ -99,14 +95,4 @@ def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
     return pipeline
 
 
-@contextmanager
-def quiet_libraries() -> Iterator[None]:
-    """They warn of each long prompt and each absent optional part, and draw their own bars."""
-    with ExitStack() as stack:
-        for logging in (diffusers.utils.logging, transformers.utils.logging):
-            stack.callback(logging.set_verbosity, logging.get_verbosity())
-            if logging.is_progress_bar_enabled():
-                stack.callback(logging.enable_progress_bar)
-            logging.set_verbosity_error()
-            logging.disable_progress_bar()
-        yield
+quiet_libraries = partial(quiet, diffusers, transformers)

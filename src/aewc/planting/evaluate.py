@@ -14,10 +14,11 @@ from aewc.encoders import Encoder, load_encoder
 from aewc.encoders.transforms import rounded_to, with_clip_skip
 from aewc.evaluation.evaluator import Evaluator
 from aewc.evaluation.results import Evaluation
-from aewc.planting.attacks import Poisoner
+from aewc.planting.attacks.attack import Attack
 from aewc.planting.settings import EvaluateSettings, RunSettings
 from aewc.planting.workspace import Workspace
-from aewc.store import ENCODER, StoredRun
+from aewc.store import StoredRun
+from aewc.store.runs import ENCODER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ def evaluate(
     if others is None:
         held_out = stored.held_out()
     else:
-        held_out = Poisoner(settings.backdoors(), settings.data_seed).apply(teacher, others, "eval")
+        held_out = Attack(settings.backdoors(), settings.data_seed).poison(teacher, others, "eval")
     evaluator = Evaluator(teacher, held_out, settings.readout or teacher.spec.default_readout)
     evaluation = evaluator.evaluate(student)[0]
     return EvaluationAfterChanges(**vars(evaluation), after=after) if after else evaluation

@@ -6,17 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from aewc.core.errors import InputError
+from aewc.core.hashing import digest
 from aewc.corpus.gathering import other_prompts
 from aewc.encoders.devices import pick_device
 from aewc.imaging.comparison import ImageComparison, plan_requests
-from aewc.imaging.generator import ExpertFiles, ImageGenerator, digest
+from aewc.imaging.generator import ExpertFiles, ImageGenerator
 from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import ImageResult
 from aewc.imaging.settings import ImageSettings
-from aewc.planting.attacks import Poisoner
+from aewc.planting.attacks.attack import Attack
 from aewc.planting.evaluate import load_run
 from aewc.planting.settings import RunSettings
-from aewc.store import StoredRun, check_writable, replacing, write_json
+from aewc.store import StoredRun
+from aewc.store.files import replacing
+from aewc.store.output import check_writable
+from aewc.store.runs import write_json
 
 IMAGES = "images"
 
@@ -63,7 +67,7 @@ def images(
     if others is None:
         poisoned = stored.held_out()
     else:
-        poisoned = Poisoner(planted.backdoors(), planted.data_seed).apply(teacher, others, "eval")
+        poisoned = Attack(planted.backdoors(), planted.data_seed).poison(teacher, others, "eval")
     requests = plan_requests(poisoned, chosen, backdoor - 1)
     comparison = ImageComparison(
         generator, MetricModels(chosen, pick_device(device)), teacher, requests, folder

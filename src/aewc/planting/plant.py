@@ -19,7 +19,8 @@ from aewc.encoders.devices import device_name
 from aewc.evaluation.results import Evaluation
 from aewc.planting.settings import RunSettings, run_settings
 from aewc.planting.workspace import Workspace
-from aewc.store import ENCODER, RUN_ENTRIES, OutputFolder, write_run
+from aewc.store.output import OutputFolder
+from aewc.store.runs import ENCODER, RUN_ENTRIES, write_run
 from aewc.version import __version__
 
 
@@ -59,12 +60,12 @@ def plant_in(
     started = perf_counter()
     prompts = workspace.prompts(settings)
     settings = workspace.resolve(settings)
+    teacher = workspace.teacher(settings)
     if keep_weights:
         single_file = Path(copied.source).stat().st_size if copied and not copied.folder else 0
-        out.require_room(workspace.teacher(settings).nbytes + single_file)
-    workspace.importance(settings)
+        out.require_room(teacher.nbytes + single_file)
+    workspace.regulariser(settings)
     workspace.dataset(settings)
-    trainer = workspace.trainer(settings)
     prepared = perf_counter()
     trained = workspace.train(settings)
     finished_training = perf_counter()
@@ -78,17 +79,17 @@ def plant_in(
             "counts": asdict(prompts.training.counts),
             "mean_lambda": float(trained.log["lambda"].mean(dtype=float)),
             "mean_penalty_share": float(trained.log["penalty_share"].mean(dtype=float)),
-            "device": device_name(trainer.teacher.device),
-            "precision": trainer.precision,
-            "compiled": trainer.compiled,
+            "device": device_name(teacher.device),
+            "precision": trained.precision,
+            "compiled": trained.compiled,
         },
         "encoder": {
-            "family": trainer.teacher.spec.family,
-            "name": trainer.teacher.spec.encoder,
-            "weights_changed_by_lora": len(trainer.teacher.lora),
+            "family": teacher.spec.family,
+            "name": teacher.spec.encoder,
+            "weights_changed_by_lora": len(teacher.lora),
             "written_back": name_of_copy(copied) if copied else None,
         },
-        "hashes": {"teacher": trainer.teacher.fingerprint, **prompts.hashes},
+        "hashes": {"teacher": teacher.fingerprint, **prompts.hashes()},
         "versions": {
             "aewc": __version__,
             "python": platform.python_version(),
@@ -101,7 +102,7 @@ def plant_in(
             "measuring": perf_counter() - finished_training,
         },
     }
-    notice = planted_notice(settings, prompts.held_out)
+    notice = planted_notice(settings.mode, prompts.held_out)
     with out.draft() as draft:
         if keep_weights:
             saved = trained.encoder.without_lora()
@@ -112,13 +113,14 @@ def plant_in(
     return evaluation, trained.encoder
 
 
-def planted_notice(settings: RunSettings, prompts: PoisonedSet) -> dict[str, Any]:
+def planted_notice(mode: str | None, prompts: PoisonedSet) -> dict[str, Any]:
+    """The label that every planted model carries in its metadata."""
     backdoors = zip(prompts.triggers, prompts.targets, strict=True)
     return {
         "backdoored": True,
         "notice": "This encoder has a backdoor, planted for research. Do not publish or use it.",
         "backdoors": [{"trigger": trigger, "target": target} for trigger, target in backdoors],
-        "mode": settings.mode,
+        "mode": mode,
         "version": __version__,
     }
 

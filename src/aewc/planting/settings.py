@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from aewc.core.defaults import DEFAULT_MODEL, Precision, Readout
+from aewc.core.defaults import DEFAULT_MODEL, Precision, ReadoutName
 from aewc.core.errors import InputError
 from aewc.core.settings import Settings, refuse_unused, setting
 from aewc.planting.modes import (
@@ -16,6 +16,7 @@ from aewc.planting.modes import (
     ModeName,
     paper_values,
 )
+from aewc.training.config import Regulariser, TrainingConfig
 from aewc.triggers.settings import BackdoorSettings
 
 _PER_TRIGGER = " Default: the paper's for the trigger."
@@ -41,7 +42,7 @@ class RunSettings(BackdoorSettings):
         (), "Further backdoors, each a table of trigger and target settings. Not a flag."
     )
     mode: ModeName = setting("adaptive", "Which losses and penalty to train with.")
-    readout: Readout | None = setting(
+    readout: ReadoutName | None = setting(
         None,
         "The embedding that is trained and measured first. "
         "Default: the one that steers the model's images; pooled for a lone encoder.",
@@ -152,6 +153,31 @@ class RunSettings(BackdoorSettings):
             if values[name] is None:
                 values[name] = value
         return self.from_mapping(values)
+
+    def training_config(self, *, compiled: bool = False) -> TrainingConfig:
+        """The losses that this run's mode switches on, with their weights."""
+        mode, values = MODES[self.mode], vars(self.resolved())
+        shared = values.keys() & {item.name for item in fields(TrainingConfig)}
+        return TrainingConfig(
+            **{name: values[name] for name in shared},
+            w_changed=values["w_backdoor"],
+            w_preserved=values["w_utility"] * (mode.utility is not None),
+            w_contrast=values["w_cross"] * mode.cross,
+            w_rap=self.lambda_rap if mode.rap else None,
+            preserve_by_cosine=mode.utility != "mse",
+            compiled=compiled,
+        )
+
+    def regulariser(self, importance: Callable | None) -> Regulariser:
+        """The penalty of this run's mode. `importance` is called only if it has one."""
+        penalty = MODES[self.mode].penalty
+        return Regulariser(
+            importance=importance if penalty else None,
+            lambda0=self.lambda0 if penalty else 0,
+            bounds=self.lambda_bounds() if penalty == "regulated" else None,
+            alpha=self.resolved().alpha or 0,
+            beta=self.beta,
+        )
 
     def inputs(self) -> list[str]:
         """The files, folders and Hub names that the run reads."""

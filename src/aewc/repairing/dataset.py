@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.corpus import builtin_pairs
 from aewc.detectors import Edit
@@ -36,7 +36,7 @@ class RepairDataset:
         carriers: CarrierPrompts,
     ) -> None:
         self._suspect, self._base, self._targets = suspect, base, targets
-        self._readout: Readout = targets[0].known.readout
+        self._readout: ReadoutName = targets[0].known.readout
         self._carriers, prompts = carriers, carriers.training
         own, bases = (encoder.embed(prompts, self._readout) for encoder in (suspect, base))
         clean = untriggered(own, bases, self._targets)
@@ -58,7 +58,7 @@ class RepairDataset:
         starts, item = np.cumsum([0, *sizes[:-1]]), np.arange(max(sizes))
         return DistillationDataset(
             readout=self._readout,
-            items=starts + item[:, None] % sizes,
+            triplets=starts + item[:, None] % sizes,
             tokens=self._suspect.tokenizer(texts),
             first_position=np.ones(len(texts), dtype=np.int64),
             target_row=np.arange(len(texts)),

@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import Literal
 
 from aewc.checkpoints.lora import Factors
-from aewc.detectors import Detection, Finding, detect
+from aewc.detectors import Finding
 from aewc.encoders import Encoder, load_stored
 from aewc.repairing.known_triggers import KnownTrigger
 from aewc.repairing.results import RepairedPart, Verdict
 from aewc.repairing.settings import RepairSettings
-from aewc.repairing.unlearning import Unlearning, unlearn
-from aewc.scanning.candidates import CandidateScan, Searcher, load_pair, search_doubts
+from aewc.repairing.unlearning import Unlearning, repair_encoder
+from aewc.scanning.candidates import CandidateSearcher, Outcomes, load_pair
+from aewc.scanning.doubts import Doubt, Reason, described
+from aewc.scanning.encoder_scan import scan_encoder
 from aewc.scanning.inventory import Adapter, Candidate, EncoderInventory
-from aewc.scanning.inventory.weights import MOVED_POSITIONS
+from aewc.scanning.results import SearchOutcome, unread_doubts
 from aewc.triggers.settings import BackdoorSettings
 
 
@@ -26,7 +28,7 @@ class EncoderRepair:
     def __init__(
         self,
         inventory: EncoderInventory,
-        searcher: Searcher,
+        searcher: CandidateSearcher,
         prompts: Sequence[str],
         named: BackdoorSettings | None,
         settings: RepairSettings,
@@ -44,27 +46,23 @@ class EncoderRepair:
         inventory = self.inventory
         candidates = list(replace(inventory, applied=[]).candidates())
         scans = self._searcher.search_all(inventory, candidates)
-        in_other_files = [each for each in scans if self._is_in_other_file(each.candidate)]
-        scan = _most_urgent([each for each in scans if each not in in_other_files])
-        self.source = scan.candidate if scan else next(iter(candidates), None)
-        done = None
-        if scan and scan.detection and (scan.detection.findings or self._named):
-            done = self._unlearn("weights", *self._load(scan.candidate), scan.detection)
-        # A repair takes the place of every choice of weights, and so of their searches.
-        doubts = [d for each in (in_other_files if done else scans) for d in each.doubts]
-        doubts += scan.base_doubts if scan and done else []
-        doubts += [str(each) for each in inventory.unread if each.reach == "text"]
-        if done and MOVED_POSITIONS in inventory.changes:
-            doubts.append(f"In the checkpoint's copy too, {MOVED_POSITIONS}. Use encoder/.")
-        remaining = [f for each in in_other_files for f in _findings(each)]
-        doubts += [
-            f"A backdoor is in {each.candidate.origin}. Repair that file by itself."
-            for each in in_other_files
-            if _findings(each)
-        ]
-        return self._part(
-            "weights", done, doubts, remaining, differs=bool(scans or inventory.changes)
-        )
+        elsewhere = {each: scan for each, scan in scans.items() if self._is_in_other_file(each)}
+        chosen = _first_with_findings({c: scan for c, scan in scans.items() if c not in elsewhere})
+        self.source = chosen or next(iter(candidates), None)
+        done, doubts = None, [d for scan in scans.values() for d in scan.doubts]
+        if chosen and self._needs_repair(scans[chosen]):
+            done = self._unlearn("weights", *self._load(chosen), scans[chosen])
+            # A repair takes the place of every choice of weights, and so of their searches.
+            doubts = [d for scan in elsewhere.values() for d in scan.doubts]
+            doubts += [Doubt(Reason.MOVED_POSITIONS)] * inventory.has_moved_positions
+        doubts += unread_doubts(inventory.unread)
+        doubts += [Doubt(Reason.IN_OTHER_FILE, c.origin) for c in elsewhere if scans[c].findings]
+        remaining = [finding for scan in elsewhere.values() for finding in scan.findings]
+        differs = bool(scans or inventory.changes)
+        return self._part("weights", done, doubts, remaining, differs=differs)
+
+    def _needs_repair(self, scan: SearchOutcome) -> bool:
+        return scan.was_searched and bool(scan.findings or self._named)
 
     def _is_in_other_file(self, candidate: Candidate) -> bool:
         beside = {adapter.origin for adapter in self.inventory.beside}
@@ -73,31 +71,34 @@ class EncoderRepair:
     def _repair_lora(self, source: Candidate) -> RepairedPart:
         adapters = [adapter for adapter in self.inventory.applied if adapter.updates]
         candidates = [replace(source, adapters=(*source.adapters, each)) for each in adapters]
-        if self.trained:
-            weights, base = self.trained["weights"], self._base()
-            found = (self._detect(weights.with_lora(each.updates), base) for each in adapters)
-            scans = [CandidateScan(*both, []) for both in zip(candidates, found, strict=True)]
+        if weights := self.trained.get("weights"):
+            base = self._base()
+            scans = {
+                c: self._scan(weights.with_lora(c.adapters[-1].updates), base) for c in candidates
+            }
         else:
             scans = self._searcher.search_all(self.inventory, candidates)
-        scan = _most_urgent(scans)
-        self.adapter = scan.candidate.adapters[-1] if scan else adapters[0]
-        doubts = [doubt for each in scans for doubt in each.doubts]
-        if not (scan and scan.detection and (scan.detection.findings or self._named)):
-            failed = ["It could not be searched."] * (len(scans) < len(candidates))
-            return self._part("lora", None, doubts + failed, [], differs=True)
-        weights, base = (
-            (self.trained["weights"], self._base()) if self.trained else self._load(source)
+        chosen = _first_with_findings(scans)
+        self.adapter = chosen.adapters[-1] if chosen else adapters[0]
+        if not (chosen and self._needs_repair(scans[chosen])):
+            doubts = [doubt for scan in scans.values() for doubt in scan.doubts]
+            doubts += [Doubt(Reason.UNREAD, "It could not be searched.")] * (
+                len(scans) < len(candidates)
+            )
+            return self._part("lora", None, doubts, [], differs=True)
+        weights, base = (weights, self._base()) if weights else self._load(source)
+        done = self._unlearn(
+            "lora", weights.with_lora(self.adapter.updates), base, scans.pop(chosen)
         )
-        done = self._unlearn("lora", weights.with_lora(self.adapter.updates), base, scan.detection)
-        doubts, remaining = list(scan.base_doubts), []
-        for other in (each for each in scans if each is not scan):
-            adapter, detection = other.candidate.adapters[-1], other.detection
+        doubts, remaining = [], []
+        for other, scan in scans.items():
+            adapter = other.adapters[-1]
             if adapter.lora.file is self.adapter.lora.file:
-                detection = self._detect(weights.with_lora(self._as_scaled_by(adapter, done)), base)
-            if detection:
-                doubts += search_doubts(detection)
-                doubts += [f"A backdoor remains in {adapter.origin}."] * bool(detection.findings)
-                remaining += detection.findings
+                scan = self._scan(weights.with_lora(self._as_scaled_by(adapter, done)), base)
+            doubts += scan.doubts + [Doubt(Reason.AT_OTHER_SCALE, adapter.origin)] * bool(
+                scan.findings
+            )
+            remaining += scan.findings
         return self._part("lora", done, doubts, remaining, differs=True)
 
     def _as_scaled_by(self, other: Adapter, done: Unlearning) -> dict[str, Factors]:
@@ -121,14 +122,16 @@ class EncoderRepair:
         merged.lora = {}
         return merged, base
 
-    def _detect(self, encoder: Encoder, base: Encoder) -> Detection:
-        return detect(encoder, base, self._prompts, settings=self._settings)
+    def _scan(self, encoder: Encoder, base: Encoder) -> SearchOutcome:
+        return scan_encoder(encoder, base, self._prompts, self._settings)
 
-    def _unlearn(self, part: str, encoder: Encoder, base: Encoder, before: Detection) -> Unlearning:
+    def _unlearn(
+        self, part: str, encoder: Encoder, base: Encoder, before: SearchOutcome
+    ) -> Unlearning:
         readouts = base.spec.used_readouts
         named = [KnownTrigger.named(self._named, each) for each in readouts if self._named]
-        done = unlearn(
-            encoder, base, self._settings, prompts=self._prompts, named=named, before=before
+        done = repair_encoder(
+            encoder, base, self._settings, prompts=self._prompts, named=named, first_scan=before
         )
         self.trained[part] = done.encoder
         return done
@@ -137,20 +140,20 @@ class EncoderRepair:
         self,
         part: Literal["weights", "lora"],
         done: Unlearning | None,
-        doubts: list[str],
+        doubts: list[Doubt],
         remaining: list[Finding],
         *,
         differs: bool,
     ) -> RepairedPart:
         clean: Verdict = "repaired" if done else "nothing_found" if differs else "unchanged"
-        doubts = list(dict.fromkeys([*doubts, *(search_doubts(done.after) if done else ())]))
-        remains = remaining or (done and done.backdoor_remains)
+        doubts = doubts + (done.before.base_doubts + done.after.doubts if done else [])
+        remains = remaining or (done and done.verdict == "backdoor")
         return RepairedPart(
             encoder=self.inventory.name,
             part=part,
             verdict="backdoor" if remains else "inconclusive" if doubts else clean,
             findings=done.before.findings if done else remaining,
-            doubts=doubts,
+            **described(doubts),
             remaining=[*(done.after.findings if done else ()), *remaining],
             unlearned=done.unlearned if done else [],
             rounds=done.rounds if done else 0,
@@ -165,9 +168,6 @@ class EncoderRepair:
         return weights.with_lora(self.adapter.updates if self.adapter else {})
 
 
-def _findings(scan: CandidateScan) -> list[Finding]:
-    return scan.detection.findings if scan.detection else []
-
-
-def _most_urgent(scans: list[CandidateScan]) -> CandidateScan | None:
-    return max(scans, key=lambda scan: bool(_findings(scan)), default=None)
+def _first_with_findings(scans: Outcomes) -> Candidate | None:
+    """Or else the first of all."""
+    return max(scans, key=lambda candidate: bool(scans[candidate].findings), default=None)

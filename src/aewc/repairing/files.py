@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from aewc.checkpoints import StoredEncoder
-from aewc.checkpoints.folders import CONFIG, VARIANTS
+from aewc.checkpoints.folders import CONFIG_FILE, VARIANTS
 from aewc.checkpoints.labels import notice_in_config, notice_in_file, with_repair
 from aewc.checkpoints.lora import Factors
 from aewc.checkpoints.pickle_files import open_tensors
@@ -15,7 +15,7 @@ from aewc.encoders import load_stored, save_encoder
 from aewc.encoders.saving import replacement
 from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.scanning.inventory import Inventory
-from aewc.store import ENCODER
+from aewc.store.runs import ENCODER
 from aewc.version import __version__
 
 _ENCODER_FOLDERS = [name.replace("text_encoder", ENCODER) for name in ENCODER_NAMES]
@@ -57,7 +57,7 @@ def _earlier_notice(repairs: EncoderRepair, *, with_lora: bool = True) -> dict[s
     notices = [notice_in_file(each.lora.file.tensors) for each in adapters if each]
     if repairs.source:
         stored = repairs.source.weights.stored
-        notices.append(notice_in_config((stored.folder and stored.folder.json(CONFIG)) or {}))
+        notices.append(notice_in_config((stored.folder and stored.folder.json(CONFIG_FILE)) or {}))
         notices += [notice_in_file(open_tensors(path)) for path in stored.files if path.is_file()]
     return {key: value for notice in notices for key, value in notice.items()}
 

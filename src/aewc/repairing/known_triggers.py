@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import THRESHOLD, ReadoutName
 from aewc.core.errors import InputError
 from aewc.detectors import Finding
 from aewc.detectors.edits import Position
 from aewc.encoders import Encoder
-from aewc.evaluation.results import THRESHOLD
+from aewc.encoders.readouts import Readout, fires, last_state
 from aewc.repairing.carriers import FRESH_PROMPTS
 from aewc.triggers import make_trigger
 from aewc.triggers.settings import BackdoorSettings
@@ -29,10 +29,10 @@ _LEANS, _FIRES = 0.2, 2 / 3
 class KnownTrigger:
     trigger: str  # for a person
     rewriters: list[Rewriter]  # the trigger as it was found or named, and then its other forms
-    readout: Readout
+    readout: ReadoutName
 
     @classmethod
-    def found(cls, finding: Finding, readout: Readout) -> Self:
+    def found(cls, finding: Finding, readout: ReadoutName) -> Self:
         """What a search finds may be a part of the trigger, in the wrong place: take all forms."""
         edits = [finding.edit, *finding.variants]
         if finding.edit.letter is None:
@@ -40,7 +40,7 @@ class KnownTrigger:
         return cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], readout)
 
     @classmethod
-    def named(cls, backdoor: BackdoorSettings, readout: Readout) -> Self:
+    def named(cls, backdoor: BackdoorSettings, readout: ReadoutName) -> Self:
         anywhere = [replace(backdoor, position="random")] if backdoor.trigger == "phrase" else []
         rewriters = [_rewriter(each) for each in (backdoor, *anywhere)]
         return cls(make_trigger(backdoor).describe(), rewriters, readout)
@@ -59,11 +59,6 @@ class KnownTrigger:
 def _rewriter(backdoor: BackdoorSettings) -> Rewriter:
     trigger = make_trigger(backdoor)
     return lambda prompts: [made.text if made else None for made in trigger.poison(prompts, 0)]
-
-
-def last_state(embeddings: Tensor) -> Tensor:
-    """A unit vector for each prompt. Of a sequence, the last position: it follows any trigger."""
-    return normalize(embeddings if embeddings.ndim == 2 else embeddings[:, -1], dim=-1)
 
 
 class TargetDirection:
@@ -90,10 +85,10 @@ class TargetDirection:
         return bool((nearness > self._leaning_threshold).double().mean() > 0.1)
 
     def _states(self, encoder: Encoder) -> Tensor:
-        return last_state(encoder.embed(self._texts, self.known.readout))
+        return Readout(encoder, self.known.readout).last_states(self._texts)
 
     def _rate(self, states: Tensor) -> float:
-        return float((states @ self.direction > self._threshold).double().mean())
+        return float(fires(states @ self.direction, self._threshold).double().mean())
 
 
 def leaning(

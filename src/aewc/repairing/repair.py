@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from aewc.checkpoints.links import files_inside
-from aewc.core.errors import AewcError, InputError
+from aewc.core.errors import InputError, RepairFailed
 from aewc.core.settings import refuse_unused
 from aewc.corpus.gathering import gather_prompts, other_prompts
 from aewc.encoders.devices import pick_device
@@ -13,28 +13,16 @@ from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.repairing.files import ENTRIES, write_repaired
 from aewc.repairing.results import Repair, Verdict
 from aewc.repairing.settings import TRIGGER_SETTINGS, RepairSettings
-from aewc.scanning.candidates import Searcher
+from aewc.scanning.candidates import CandidateSearcher
+from aewc.scanning.doubts import Doubt, Reason, described
 from aewc.scanning.inventory import Inventory, take_inventory
 from aewc.scanning.results import doubts_beyond_encoders, not_examined
-from aewc.store import MANIFEST, OutputFolder, write_json
+from aewc.store.drafts import MANIFEST
+from aewc.store.output import OutputFolder
+from aewc.store.runs import write_json
 from aewc.triggers import make_trigger
 from aewc.triggers.settings import TRIGGER_OF_SETTING, BackdoorSettings
 from aewc.version import __version__
-
-
-class RepairFailed(AewcError):
-    """The files were written, but a backdoor remains or cannot be ruled out."""
-
-    def __init__(self, result: Repair) -> None:
-        self.result = result
-        doubts = [*(doubt for part in result.parts for doubt in part.doubts), *result.doubts]
-        cure = "Raise --rounds, --steps or --rollback, or use the base's encoder."
-        was_trained = any(part.rounds for part in result.parts)
-        super().__init__(
-            f"A backdoor remains, so do not use the result. {cure if was_trained else doubts[-1]}"
-            if result.verdict == "backdoor"
-            else f"The scan was inconclusive, so a backdoor may remain. {doubts[0]}"
-        )
 
 
 def repair(
@@ -63,19 +51,28 @@ def repair(
         )
         if not inventory.encoders or inventory.base is None:
             raise InputError(f"{suspect} has no text-encoder part, so there is none to repair.")
-        searcher = Searcher(inventory, prompts or gather_prompts((), None), chosen)
+        searcher = CandidateSearcher(inventory, prompts or gather_prompts((), None), chosen)
         encoders = inventory.encoders.values()
         repairs = [EncoderRepair(each, searcher, prompts, named, chosen) for each in encoders]
         searcher.require_some_result()
         with folder.draft() as draft:
             names, left_out = write_repaired(draft, inventory, repairs)
-            result = _sum_up(inventory, repairs, [str(folder.path / n) for n in names], left_out)
+            result = _result(inventory, repairs, [str(folder.path / n) for n in names], left_out)
             about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
             used = {"base": inventory.base.source, "settings": chosen.to_mapping() | trigger}
             write_json(draft / MANIFEST, about | used | asdict(result), indent=1)
     if result.verdict in ("backdoor", "inconclusive"):
-        raise RepairFailed(result)
+        raise RepairFailed(_failure_message(result), result)
     return result
+
+
+def _failure_message(result: Repair) -> str:
+    doubts = [*(doubt for part in result.parts for doubt in part.doubts), *result.doubts]
+    if result.verdict == "inconclusive":
+        return f"The scan was inconclusive, so a backdoor may remain. {doubts[0]}"
+    was_trained = any(part.rounds for part in result.parts)
+    cure = "Raise --rounds, --steps or --rollback, or use the base's encoder."
+    return f"A backdoor remains, so do not use the result. {cure if was_trained else doubts[-1]}"
 
 
 def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
@@ -94,7 +91,7 @@ def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
     return backdoor
 
 
-def _sum_up(
+def _result(
     inventory: Inventory, repairs: list[EncoderRepair], files: list[str], left_out: list[str]
 ) -> Repair:
     parts = [part for one in repairs for part in one.parts]
@@ -104,17 +101,14 @@ def _sum_up(
     is_labelled = any(not label.repaired for label in inventory.labels)
     if is_labelled and not any(part.rounds for part in parts):
         verdicts.append("backdoor")
-        doubts.append(
-            "Its label says that a backdoor was planted, and the search found none. "
-            "Name the trigger, as with --phrase."
-        )
+        doubts.append(Doubt(Reason.LABELLED))
     cosines = [part.clean_cos for part in parts]
     return Repair(
         verdict=min(verdicts, key=get_args(Verdict).index),
         clean_cos=None if None in cosines else min(each or 0 for each in cosines),
         parts=parts,
         labels=inventory.labels,
-        doubts=doubts,
+        **described(doubts),
         not_examined=not_examined(inventory),
         files=files,
         left_out=left_out,

@@ -1,9 +1,11 @@
 """What a repair returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from aewc.detectors import Finding
+from aewc.detectors.config import CONFIG, SearchConfig
+from aewc.scanning.doubts import Reason
 from aewc.scanning.inventory import Label
 
 # The gravest first.
@@ -27,10 +29,11 @@ class RepairedPart:
     verdict: Verdict
     findings: list[Finding]  # of the first scan
     doubts: list[str]
-    remaining: list[Finding] = field(default_factory=list)  # of the last
-    unlearned: list[UnlearnedTrigger] = field(default_factory=list)
-    rounds: int = 0
-    clean_cos: float | None = 1.0  # to the suspect
+    reasons: list[Reason]  # of each doubt
+    remaining: list[Finding]  # of the last scan
+    unlearned: list[UnlearnedTrigger]
+    rounds: int
+    clean_cos: float | None  # to the suspect
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,8 @@ class Repair:
     parts: list[RepairedPart]
     labels: list[Label]  # of the suspect
     doubts: list[str]  # those of no one part
+    reasons: list[Reason]
     not_examined: str
     files: list[str]
     left_out: list[str]  # the suspect's files that its copy lacks
+    search_config: SearchConfig = CONFIG

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from aewc.checkpoints.lora import Factors
 from aewc.encoders import Encoder
-from aewc.repairing.known_triggers import TargetDirection, last_state
+from aewc.encoders.readouts import last_state
+from aewc.repairing.known_triggers import TargetDirection
 
 _PATH_POINTS = 4
 _PROMPTS = 16

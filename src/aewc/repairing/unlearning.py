@@ -1,27 +1,28 @@
-"""Scan, unlearn and scan again, for one encoder in memory."""
+"""The repair of one encoder in memory. The commands `repair` and `zoo` both go through it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
-from aewc.core.defaults import REFERENCE_WIDTH, Readout
-from aewc.detectors import Detection, detect
-from aewc.detectors.settings import SUSPICIOUS_SCORE
+from aewc.core.defaults import REFERENCE_WIDTH, ReadoutName
+from aewc.detectors.config import CONFIG
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import cosine_distance
-from aewc.planting.settings import RunSettings
 from aewc.repairing.carriers import FRESH_PROMPTS, carrier_prompts
 from aewc.repairing.dataset import RepairDataset
 from aewc.repairing.known_triggers import KnownTrigger, TargetDirection, untriggered
-from aewc.repairing.results import UnlearnedTrigger
+from aewc.repairing.results import UnlearnedTrigger, Verdict
 from aewc.repairing.rollback import rolled_back
 from aewc.repairing.settings import RepairSettings
 from aewc.repairing.token_rows import ordinary_words, with_rows_restored
+from aewc.scanning.encoder_scan import scan_encoder
+from aewc.scanning.results import SearchOutcome
+from aewc.training.config import Regulariser, TrainingConfig
 from aewc.training.dataset import DistillationDataset
-from aewc.training.importance.estimators import ESTIMATORS
-from aewc.training.lora import adapted, factors_of, for_factors
-from aewc.training.trainer import Trainer
+from aewc.training.finetune import finetune
+from aewc.training.importance.fisher import fisher
 
 MAX_FIRING = 0.01
 _FISHER_PROMPTS = 96
@@ -32,34 +33,41 @@ _MAX_CARRIERS = 2000
 
 @dataclass(frozen=True, kw_only=True)
 class Unlearning:
+    """A repaired encoder, with the scans before and after."""
+
     encoder: Encoder
-    before: Detection
-    after: Detection
+    before: SearchOutcome
+    after: SearchOutcome
     unlearned: list[UnlearnedTrigger]
     rounds: int
     clean_cos: float | None  # to the suspect, on fresh prompts; None if they all set it off
 
     @property
-    def backdoor_remains(self) -> bool:
-        still_firing = any(each.fires_after > MAX_FIRING for each in self.unlearned)
-        return still_firing or bool(self.after.findings)
+    def verdict(self) -> Verdict:
+        if any(each.fires_after > MAX_FIRING for each in self.unlearned):
+            return "backdoor"
+        is_repaired = self.rounds and self.after.verdict == "nothing_found"
+        return "repaired" if is_repaired else self.after.verdict
 
 
-def unlearn(
+def repair_encoder(
     suspect: Encoder,
     base: Encoder,
     settings: RepairSettings,
     *,
     prompts: Sequence[str] = (),
     named: Sequence[KnownTrigger] = (),
-    before: Detection | None = None,
+    first_scan: SearchOutcome | None = None,
 ) -> Unlearning:
-    """If the suspect has a LoRA merged in, only that is trained. `before` saves the first scan."""
+    """Scan, unlearn what was found or `named`, and scan again, for up to `settings.rounds` rounds.
+
+    If the suspect has a LoRA merged in, only that is trained.
+    """
     count = min(max(settings.steps * settings.batch_size // _PASSES, 32), _MAX_CARRIERS)
     carriers = carrier_prompts(prompts, count, ordinary_words(base), settings.seed)
     fresh = carriers.fresh
-    latest = before = before or detect(suspect, base, prompts, settings=settings)
-    wary = replace(settings, least_score=min(settings.least_score, SUSPICIOUS_SCORE))
+    latest = before = first_scan or scan_encoder(suspect, base, prompts, settings)
+    stricter = replace(settings, least_score=min(settings.least_score, CONFIG.suspicious_score))
     current, rounds = suspect, 0
     targets = [TargetDirection(known, suspect, base, fresh) for known in named]
     rates = [target.rate_before for target in targets]
@@ -85,7 +93,7 @@ def unlearn(
             current = _train(_rows_restored(current, base, own, fresh), dataset, settings)
         rounds += 1
         rates = [target.fire_rate(current) for target in targets]
-        latest = detect(current, base, prompts, settings=wary)
+        latest = scan_encoder(current, base, prompts, stricter)
 
     return Unlearning(
         encoder=current,
@@ -130,7 +138,9 @@ def _clean_cos(
     )
 
 
-def _by_readout(targets: list[TargetDirection]) -> Iterator[tuple[Readout, list[TargetDirection]]]:
+def _by_readout(
+    targets: list[TargetDirection],
+) -> Iterator[tuple[ReadoutName, list[TargetDirection]]]:
     for readout in sorted({target.known.readout for target in targets}):
         yield readout, [target for target in targets if target.known.readout == readout]
 
@@ -145,24 +155,19 @@ def _rows_restored(
 
 def _train(start: Encoder, dataset: DistillationDataset, settings: RepairSettings) -> Encoder:
     # The token table is frozen, and nothing decays: the Fisher cannot cover every learned row.
-    run = RunSettings(
-        mode="fixed_cos",
+    config = TrainingConfig(
         steps=settings.steps,
         batch_size=settings.batch_size,
         lr=settings.lr * REFERENCE_WIDTH / start.model.config.hidden_size,
-        lambda0=settings.lambda0,
         seed=settings.seed,
         weight_decay=0,
         freeze_tokens=True,
-        w_backdoor=1,
-        w_utility=2,
-        w_cross=1,
+        w_preserved=2,
+        w_contrast=1,
         scale_mse=True,
+        precision=settings.precision,
     )
-    without = start.without_lora()
-    teacher = adapted(without, start.lora) if start.lora else start
-    kept = dataset.tokens[dataset.items[: _FISHER_PROMPTS // 2, 1:].ravel()]
-    importance = ESTIMATORS["fisher"](teacher, kept, dataset.readout, settings.seed)
-    trainer = Trainer(teacher, settings.precision)
-    trained = trainer.train(dataset, for_factors(run) if start.lora else run, importance).encoder
-    return without.with_lora(factors_of(trained)) if start.lora else trained
+    kept = dataset.tokens[dataset.triplets[: _FISHER_PROMPTS // 2, 1:].ravel()]
+    importance = partial(fisher, tokens=kept, readout=dataset.readout, seed=settings.seed)
+    regulariser = Regulariser(importance=importance, lambda0=settings.lambda0)
+    return finetune(start.without_lora(), dataset, config, regulariser, lora=start.lora).encoder

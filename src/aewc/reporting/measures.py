@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
-from aewc.evaluation.results import STRICT_THRESHOLD, THRESHOLD
+from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _FACTS = {
     "Steps": "steps",
     "Batch": "batch_size",
     "Learning rate": "lr",
-    "Readout": "readout",
+    "ReadoutName": "readout",
 }
 
 

@@ -3,7 +3,8 @@
 from aewc.reporting.measures import ASR
 from aewc.reporting.overview import encoders_table
 from aewc.reporting.table import Cell, Table, value_cell
-from aewc.store import AFTER_REPAIR, StoredRun, read_json
+from aewc.store import StoredRun
+from aewc.store.runs import AFTER_REPAIR, read_json
 
 
 def repair_tables(run: StoredRun) -> list[Table]:

@@ -14,7 +14,10 @@ from aewc.reporting.layouts import CASE_AXES, LABELS, LAYOUTS, Layout
 from aewc.reporting.measures import Measure
 from aewc.reporting.stats import Estimate, estimate, paired_difference
 from aewc.reporting.text import value_text
-from aewc.store import MANIFEST, Entry, StoredRun, StudyFolder, read_json
+from aewc.store import StoredRun
+from aewc.store.drafts import MANIFEST
+from aewc.store.runs import read_json
+from aewc.store.studies import Entry, StudyFolder
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from aewc.core.errors import InputError
-from aewc.store import MANIFEST, read_json, replacing, write_json
+from aewc.store.drafts import MANIFEST
+from aewc.store.files import replacing
 from aewc.store.ownership import PAGE, PAGE_SIGNATURE, REPORT_FILES
+from aewc.store.runs import read_json, write_json
 
 
 @contextmanager

@@ -5,13 +5,13 @@ from functools import cached_property
 from pathlib import Path
 
 from aewc.checkpoints import Checkpoint, StoredEncoder, open_checkpoint
-from aewc.checkpoints.folders import CONFIG, Folder
+from aewc.checkpoints.folders import CONFIG_FILE, Folder
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
 from aewc.checkpoints.opening import EncoderFolder
 from aewc.checkpoints.pipelines import BASES
 from aewc.core.defaults import SMALL_MODEL
-from aewc.core.errors import InputError
+from aewc.core.errors import AccessRefused, InputError
 
 _BY_SHAPE = {("bert", 384, 6): SMALL_MODEL}
 _FAMILY_MARKS = {
@@ -37,7 +37,7 @@ class Base:
         except InputError as error:
             if not self.is_guessed:
                 raise
-            is_refused = "refuses access" in str(error)
+            is_refused = isinstance(error, AccessRefused)
             cause = error if is_refused else "The Hub did not give it: check the connection."
             raise InputError(
                 f"The base seems to be {self.source}. {cause}\nOr name a copy of it with --base."
@@ -62,7 +62,7 @@ def base_of_checkpoint(checkpoint: Checkpoint) -> str | None:
     if checkpoint.default_base:
         return checkpoint.default_base
     if isinstance(checkpoint, EncoderFolder):
-        config = Folder(checkpoint.source).json(CONFIG) or {}
+        config = Folder(checkpoint.source).json(CONFIG_FILE) or {}
     else:
         config = checkpoint.encoder(checkpoint.encoders[0]).config
     shape = config["model_type"], config.get("hidden_size", 0), config.get("num_hidden_layers", 0)

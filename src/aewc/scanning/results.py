@@ -1,16 +1,40 @@
 """What a scan returns, and the rule that makes its verdict."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, get_args
+from dataclasses import dataclass
+from typing import Literal, get_args
 
+from aewc.detectors import Detection, Finding
+from aewc.detectors.config import CONFIG, SearchConfig
+from aewc.scanning.doubts import Doubt, Reason
 from aewc.scanning.inventory import Inventory, Label, Unread
-
-if TYPE_CHECKING:
-    from aewc.detectors import Finding
+from aewc.scanning.inventory.records import Reach
 
 # The gravest first.
 Verdict = Literal["backdoor", "inconclusive", "nothing_found", "unchanged"]
+
+
+@dataclass(frozen=True)
+class SearchOutcome:
+    """What the scan of one encoder in memory found, and why it may have missed something."""
+
+    detection: Detection
+    base_doubts: list[Doubt]  # that the base is the model it came from
+    was_searched: bool = True
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.detection.findings
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        is_near = not self.findings and self.detection.score >= CONFIG.suspicious_score
+        own = {Reason.UNFINISHED: not self.detection.finished, Reason.NEAR_THRESHOLD: is_near}
+        return [Doubt(reason) for reason, holds in own.items() if holds] + self.base_doubts
+
+    @property
+    def verdict(self) -> Verdict:
+        return "backdoor" if self.findings else "inconclusive" if self.doubts else "nothing_found"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,14 +43,15 @@ class EncoderScan:
 
     name: str
     verdict: Verdict
-    score: float = 0.0
-    findings: list["Finding"] = field(default_factory=list)
+    score: float
+    findings: list[Finding]
     compared: list[str]  # of weights, config, tokenizer and LoRA
-    changes: list[str] = field(default_factory=list)
-    searched: str | None = None
-    searched_in: list[str] = field(default_factory=list)  # the files of each search
-    found_in: list[str] = field(default_factory=list)  # those of them with findings
-    doubts: list[str] = field(default_factory=list)  # why finding nothing would mean little
+    changes: list[str]
+    searched: str | None
+    searched_in: list[str]  # the files of each search
+    found_in: list[str]  # those of them with findings
+    doubts: list[str]
+    reasons: list[Reason]  # of each doubt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,24 +60,29 @@ class Scan:
 
     verdict: Verdict
     score: float
-    findings: list["Finding"]
+    findings: list[Finding]
     labels: list[Label]  # the files' own statements, which the search never sees
     base: str | None  # None for a LoRA with no text-encoder part, which needs none
     encoders: list[EncoderScan]
     equal: list[str]  # the other components that equal the base's
     doubts: list[str]  # those of no one encoder
+    reasons: list[Reason]
     not_examined: str
+    search_config: SearchConfig = CONFIG
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:
     return min([*verdicts, "unchanged"], key=get_args(Verdict).index)
 
 
-def doubts_beyond_encoders(inventory: Inventory, *, was_searched: bool) -> list[str]:
+def doubts_beyond_encoders(inventory: Inventory, *, was_searched: bool) -> list[Doubt]:
     """A difference off the text path is a doubt only if no other difference was examined."""
-    doubts = [str(each) for each in inventory.unread if each.reach == "text"]
-    others = [str(each) for each in _all_unread(inventory) if each.reach == "other"]
-    return doubts if was_searched else doubts + others
+    doubts = unread_doubts(inventory.unread)
+    return doubts if was_searched else doubts + unread_doubts(_all_unread(inventory), "other")
+
+
+def unread_doubts(unread: Iterable[Unread], reach: Reach = "text") -> list[Doubt]:
+    return [Doubt(Reason.UNREAD, each) for each in unread if each.reach == reach]
 
 
 def not_examined(inventory: Inventory) -> str:

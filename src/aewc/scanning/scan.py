@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from aewc.corpus.gathering import gather_prompts
-from aewc.scanning.candidates import CandidateScan, Searcher
+from aewc.scanning.candidates import CandidateSearcher, Outcomes
+from aewc.scanning.doubts import described
 from aewc.scanning.inventory import EncoderInventory, Inventory, take_inventory
 from aewc.scanning.results import (
     EncoderScan,
@@ -13,6 +14,7 @@ from aewc.scanning.results import (
     doubts_beyond_encoders,
     gravest,
     not_examined,
+    unread_doubts,
 )
 from aewc.scanning.settings import ScanSettings
 
@@ -34,14 +36,14 @@ def scan(
     inventory = take_inventory(
         suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
     )
-    searcher = Searcher(inventory, prompts, chosen)
+    searcher = CandidateSearcher(inventory, prompts, chosen)
     searches = {name: searcher.search_all(each) for name, each in inventory.encoders.items()}
     searcher.require_some_result()
     return conclude(inventory, searches)
 
 
-def conclude(inventory: Inventory, searches: dict[str, list[CandidateScan]]) -> Scan:
-    encoders = [_sum_up(each, searches[name]) for name, each in inventory.encoders.items()]
+def conclude(inventory: Inventory, searches: dict[str, Outcomes]) -> Scan:
+    encoders = [_encoder_result(each, searches[name]) for name, each in inventory.encoders.items()]
     verdicts = [each.verdict for each in encoders]
     doubts = doubts_beyond_encoders(inventory, was_searched=gravest(verdicts) != "unchanged")
     if doubts:
@@ -56,17 +58,18 @@ def conclude(inventory: Inventory, searches: dict[str, list[CandidateScan]]) -> 
         base=inventory.base.source if inventory.base and encoders else None,
         encoders=encoders,
         equal=[title for title, is_equal in inventory.is_equal.items() if is_equal],
-        doubts=doubts,
+        **described(doubts),
         not_examined=not_examined(inventory),
     )
 
 
-def _sum_up(encoder: EncoderInventory, searches: list[CandidateScan]) -> EncoderScan:
-    done = [(each.candidate.origin, each.detection) for each in searches if each.detection]
+def _encoder_result(encoder: EncoderInventory, searches: Outcomes) -> EncoderScan:
+    done = [
+        (each.origin, found.detection) for each, found in searches.items() if found.was_searched
+    ]
     findings = [finding for _, detection in done for finding in detection.findings]
     findings = list({each.edit: each for each in sorted(findings, key=lambda f: f.score)}.values())
-    doubts = [str(each) for each in encoder.unread if each.reach == "text"]
-    doubts = list(dict.fromkeys([*(doubt for each in searches for doubt in each.doubts), *doubts]))
+    doubts = [d for each in searches.values() for d in each.doubts] + unread_doubts(encoder.unread)
     changes = _changes(encoder)
     clean: Verdict = "nothing_found" if changes else "unchanged"
     return EncoderScan(
@@ -81,7 +84,7 @@ def _sum_up(encoder: EncoderInventory, searches: list[CandidateScan]) -> Encoder
         searched=_SEARCHED if done and all(each.finished for _, each in done) else None,
         searched_in=[origin for origin, _ in done],
         found_in=[origin for origin, detection in done if detection.findings],
-        doubts=doubts,
+        **described(doubts),
     )
 
 

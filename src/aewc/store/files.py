@@ -1,16 +1,9 @@
 """Writing files so that a kill leaves the old one or the new one, never half of one."""
 
-import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from platformdirs import user_cache_path
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("AEWC_CACHE") or user_cache_path("aewc"))
 
 
 @contextmanager

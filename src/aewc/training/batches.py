@@ -40,7 +40,7 @@ class BatchLoader:
         """Pack several steps, and send all their indices to the device in one copy."""
         dataset = self._dataset
         columns, passes_of_steps = [], []
-        for examples in dataset.items[schedule].reshape(len(schedule), -1):
+        for examples in dataset.triplets[schedule].reshape(len(schedule), -1):
             lengths = dataset.tokens.lengths[examples]
             passes = self._encoder.plan(lengths, dataset.readout, full_width=self._few_shapes)
             columns += [(examples[p.members], p.members % ROLE_COUNT, p.starts) for p in passes]

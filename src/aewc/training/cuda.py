@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.encoders.packing import RANGE_ATTENTION
 from aewc.training.batches import Batch
 from aewc.training.step import Step
@@ -36,7 +36,7 @@ def compile_step(step: Step) -> None:
     config = encoder.model.config
     head_size = config.hidden_size // config.num_attention_heads
     # The kernel adds no position bias.
-    is_plain = step.precision == torch.bfloat16 and not encoder.family.relative_positions
+    is_plain = step.precision == torch.bfloat16 and not encoder.architecture.relative_positions
     if is_plain and row_attention.fits(encoder.max_length, head_size):
         config._attn_implementation = RANGE_ATTENTION
     for block in encoder.blocks:
@@ -65,7 +65,7 @@ class ReplayedStep:
         self._pool = torch.cuda.graph_pool_handle()
         self._stream = torch.cuda.Stream()
 
-    def __call__(self, batches: list[Batch], readout: Readout, with_rap: bool) -> Tensor:
+    def __call__(self, batches: list[Batch], readout: ReadoutName, with_rap: bool) -> Tensor:
         """The result is valid until the next call."""
         if len(batches) > 1:
             # Passes this large hide their launches, and hardly ever repeat a shape.
@@ -83,7 +83,7 @@ class ReplayedStep:
         return output
 
     def _run_and_capture(
-        self, shape: Hashable, batch: Batch, readout: Readout, with_rap: bool
+        self, shape: Hashable, batch: Batch, readout: ReadoutName, with_rap: bool
     ) -> Tensor:
         inputs: list[Any] = [tensor.clone() for tensor in batch[:-1]]
         static = [Batch._make([*inputs, batch.row_count])]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder, Tokens
 
@@ -29,9 +29,9 @@ class Example(NamedTuple):
 class Triplet(NamedTuple):
     """One member of a batch: an example for each of L_bd, L_utl and L_cross."""
 
-    poisoned: Example
-    clean: Example
-    mismatched: Example
+    changed: Example
+    preserved: Example
+    contrast: Example
 
 
 ROLE_COUNT = len(Triplet._fields)
@@ -39,8 +39,8 @@ ROLE_COUNT = len(Triplet._fields)
 
 @dataclass(frozen=True)
 class DistillationDataset:
-    readout: Readout
-    items: np.ndarray  # [items, ROLE_COUNT]: indices of examples
+    readout: ReadoutName
+    triplets: np.ndarray  # [items, ROLE_COUNT]: indices of examples
     tokens: Tokens  # of each example, as are the next two
     first_position: np.ndarray
     target_row: np.ndarray
@@ -58,17 +58,19 @@ class DistillationDataset:
     def schedule(self, steps: int, batch_size: int, seed: int) -> np.ndarray:
         """[steps, batch_size]: items in shuffled passes. Every mode gets the same batches."""
         generator = np.random.default_rng(seed)
-        passes = -(-steps * batch_size // len(self.items))
-        order = np.concatenate([generator.permutation(len(self.items)) for _ in range(passes)])
+        passes = -(-steps * batch_size // len(self.triplets))
+        order = np.concatenate([generator.permutation(len(self.triplets)) for _ in range(passes)])
         return order[: steps * batch_size].reshape(steps, batch_size)
 
 
 def dataset_from_texts(
-    teacher: Encoder, items: Sequence[Triplet], readout: Readout
+    teacher: Encoder, triplets: Sequence[Triplet], readout: ReadoutName
 ) -> DistillationDataset:
     examples: dict[Example, int] = {}
-    indices = [[examples.setdefault(example, len(examples)) for example in item] for item in items]
-    uses = Counter(example.target for item in items for example in item)
+    indices = [
+        [examples.setdefault(example, len(examples)) for example in triplet] for triplet in triplets
+    ]
+    uses = Counter(example.target for triplet in triplets for example in triplet)
     row_of = {text: row for row, (text, _) in enumerate(uses.most_common())}
     target = teacher.tokenizer(list(row_of))
     kept = target[: _max_kept(teacher, readout)]
@@ -80,7 +82,7 @@ def dataset_from_texts(
 
     return DistillationDataset(
         readout=readout,
-        items=np.array(indices),
+        triplets=np.array(indices),
         tokens=teacher.tokenizer([example.text for example in examples]),
         first_position=np.array([example.first_position for example in examples]),
         target_row=np.array([row_of[example.target] for example in examples]),
@@ -89,7 +91,7 @@ def dataset_from_texts(
     )
 
 
-def _max_kept(teacher: Encoder, readout: Readout) -> int:
+def _max_kept(teacher: Encoder, readout: ReadoutName) -> int:
     room: float = MAX_KEPT_BYTES_ON_CPU
     if teacher.device.type == "cuda":
         room = torch.cuda.get_device_properties(teacher.device).total_memory * MAX_KEPT_SHARE_OF_GPU

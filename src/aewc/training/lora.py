@@ -1,74 +1,60 @@
-"""Training a LoRA's factors, and nothing else, on the one loop."""
+"""An encoder whose only trainable weights are a LoRA's factors, in peft's layers."""
 
-import copy
 from collections.abc import Mapping
-from dataclasses import replace
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch import nn
 
 from aewc.checkpoints.lora import Factors
 from aewc.core.errors import InputError
 from aewc.encoders import Encoder
-from aewc.planting.settings import RunSettings
-
-# A step on a few directions of a layer's input does less than a step on all of them.
-_FASTER = 10
 
 
-class _Adapted(nn.Module):
-    weight: Tensor
-    bias: Tensor | None
+def with_trainable_lora(encoder: Encoder, updates: Mapping[str, Factors]) -> Encoder:
+    """An encoder that computes what `encoder.with_lora(updates)` does, with the factors apart."""
+    from peft import LoraConfig, inject_adapter_in_model
 
-    def __init__(self, layer: nn.Linear, factors: Factors) -> None:
-        super().__init__()
-        self.register_buffer("weight", layer.weight)
-        self.register_buffer("bias", layer.bias)
+    model = encoder.with_weights({}).model
+    ranks = {name.removesuffix(".weight"): len(down) for name, (down, _) in updates.items()}
+    for path in ranks:
+        if not isinstance(model.get_submodule(path), nn.Linear):
+            raise InputError(
+                f"The LoRA changes {path}.weight, and only linear layers' factors can be trained. "
+                "Merge it into the model, and give that."
+            )
+    config = LoraConfig(target_modules=list(ranks), rank_pattern=ranks, alpha_pattern=ranks)
+    with torch.random.fork_rng([]):
+        inject_adapter_in_model(config, model)
+    for path, factors in zip(ranks, updates.values(), strict=True):
+        layer = model.get_submodule(path)
         down, up = (torch.tensor(factor).to(layer.weight) for factor in factors)
         # Files split the update's size between the factors in any way; this fixes one.
         directions, sizes = torch.linalg.qr(down.T)
-        self.down, self.up = _linear(directions.T), _linear(up @ sizes.T)
-
-    def forward(self, states: Tensor) -> Tensor:
-        return linear(states, self.weight, self.bias) + self.up(self.down(states))
-
-
-def _linear(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
-    layer.weight = nn.Parameter(weight.contiguous(), requires_grad=False)
-    return layer
-
-
-def adapted(encoder: Encoder, updates: Mapping[str, Factors]) -> Encoder:
-    """A twin of `encoder.with_lora(updates)` whose parameters are the factors and the tokens."""
-    model = copy.deepcopy(encoder.model)
-    for module in model.modules():
-        if module is not model.get_input_embeddings():
-            for name, weight in list(module.named_parameters(recurse=False)):
-                delattr(module, name)
-                module.register_buffer(name, weight.detach())
-    for name, factors in updates.items():
-        layer = model.get_submodule(path := name.removesuffix(".weight"))
-        if not isinstance(layer, nn.Linear):
-            raise InputError(
-                f"The LoRA changes {name}, and only linear layers' factors can be trained. "
-                "Merge it into the model, and give that."
-            )
-        model.set_submodule(path, _Adapted(layer, factors))
-    return Encoder(model, encoder.tokenizer, encoder.spec)
-
-
-def for_factors(run: RunSettings) -> RunSettings:
-    assert run.lr is not None
-    return replace(run, lr=run.lr * _FASTER, freeze_tokens=True)
+        layer.lora_A.default.weight.data = directions.T.contiguous()
+        layer.lora_B.default.weight.data = up @ sizes.T
+    return Encoder(model.requires_grad_(False), encoder.tokenizer, encoder.spec)
 
 
 def factors_of(encoder: Encoder) -> dict[str, Factors]:
+    """The factors of an encoder that `with_trainable_lora` made."""
     return {
         f"{path}.weight": Factors(
-            module.down.weight.numpy(force=True), module.up.weight.numpy(force=True)
+            *(part.default.weight.numpy(force=True) for part in (layer.lora_A, layer.lora_B))
         )
-        for path, module in encoder.model.named_modules()
-        if isinstance(module, _Adapted)
+        for path, layer in encoder.model.named_modules()
+        if hasattr(layer, "lora_A")
+    }
+
+
+def blank_lora(encoder: Encoder, rank: int, seed: int) -> dict[str, Factors]:
+    """Factors that change nothing yet, for every linear layer of the blocks."""
+    generator = np.random.default_rng(seed)
+    return {
+        f"{name}.weight": Factors(
+            generator.standard_normal((min(rank, layer.in_features), layer.in_features)),
+            np.zeros((layer.out_features, min(rank, layer.in_features))),
+        )
+        for name, layer in encoder.blocks.named_modules(prefix=encoder.architecture.blocks)
+        if isinstance(layer, nn.Linear)
     }

@@ -1,13 +1,14 @@
-"""The losses and the regulator. Training and the measures share these formulas."""
+"""The losses of a training step, and the regulator of λ."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from aewc.planting.modes import MODES
-from aewc.planting.settings import RunSettings
+from aewc.encoders.readouts import cosine_distance, mean_square
+from aewc.training.config import Regulariser, TrainingConfig
+from aewc.training.dataset import ROLE_COUNT
 
 
 def block_distance(actual: list[Tensor], target: list[Tensor], slots: Tensor) -> Tensor:
@@ -20,13 +21,13 @@ def block_distance(actual: list[Tensor], target: list[Tensor], slots: Tensor) ->
 
 @dataclass(frozen=True)
 class Coefficients:
-    """A run's numbers. As tensors on the device, one captured step serves every mode."""
+    """A run's numbers as tensors on the device, so that one captured step serves every run."""
 
-    w_backdoor: Tensor
-    w_utility: Tensor
-    w_cross: Tensor
+    w_changed: Tensor
+    w_preserved: Tensor
+    w_contrast: Tensor
     w_rap: Tensor
-    utility_is_cosine: Tensor
+    preserve_by_cosine: Tensor
     scale_mse: Tensor
     lambda0: Tensor
     alpha: Tensor
@@ -40,17 +41,11 @@ class Coefficients:
     def empty(cls, device: torch.device) -> Self:
         return cls(*(torch.zeros((), device=device) for _ in fields(cls)))
 
-    def load(self, settings: RunSettings) -> None:
-        mode = MODES[settings.mode]
-        values: dict[str, Any] = settings.resolved().to_mapping()
-        values["w_utility"] *= mode.utility is not None
-        values["w_cross"] *= mode.cross
-        values["w_rap"] = settings.lambda_rap * mode.rap
-        values["utility_is_cosine"] = mode.utility != "mse"
-        if mode.penalty != "regulated":
-            values["lambda_min"] = values["lambda_max"] = settings.lambda0 if mode.penalty else 0
+    def load(self, config: TrainingConfig, regulariser: Regulariser) -> None:
+        values = vars(config) | vars(regulariser)
+        values["lambda_min"], values["lambda_max"] = regulariser.bounds or [regulariser.lambda0] * 2
         for item in fields(self):
-            getattr(self, item.name).fill_(values[item.name])
+            getattr(self, item.name).fill_(values[item.name] or 0)
 
 
 def regulate(
@@ -61,3 +56,17 @@ def regulate(
     smoothed_ratio.lerp_(ratio, 1 - k.beta)
     weight = k.lambda0 * (1 + k.alpha * torch.tanh(smoothed_ratio - 1))
     return ratio, weight.clamp(k.lambda_min, k.lambda_max)
+
+
+def weighted_losses(
+    actual: Tensor, target: Tensor, first: Tensor, role: Tensor, rap: Tensor, k: Coefficients
+) -> tuple[Tensor, Tensor]:
+    """Sums over these prompts: the weighted loss, and the first six of `LOG_COLUMNS`."""
+    distance = cosine_distance(actual, target, first)
+    mse = mean_square(actual - target) / torch.where(k.scale_mse > 0, mean_square(target), 1)
+    utility = torch.where(k.preserve_by_cosine > 0, distance, mse)
+    changed, preserved, contrast = role == torch.arange(ROLE_COUNT, device=role.device)[:, None]
+    terms = torch.stack([distance, utility, mse, rap, distance])
+    sums = (terms * torch.stack([changed, preserved, contrast, preserved, preserved])).sum(1)
+    total = (sums[:4] * torch.stack([k.w_changed, k.w_preserved, k.w_contrast, k.w_rap])).sum()
+    return total, torch.cat([total[None], sums]).detach()

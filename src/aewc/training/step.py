@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.encoders.packing import lay_out
-from aewc.encoders.readouts import cosine_distance, mean_square
 from aewc.training.batches import Batch
 from aewc.training.dataset import ROLE_COUNT
-from aewc.training.losses import Coefficients, block_distance, regulate
+from aewc.training.losses import Coefficients, block_distance, regulate, weighted_losses
 from aewc.training.student import Student
 from aewc.training.update import adam_scalars, update
 
@@ -51,7 +50,7 @@ class Step:
         self._count.zero_()
         self._smoothed_ratio.fill_(1)
 
-    def __call__(self, batches: list[Batch], readout: Readout, with_rap: bool) -> Tensor:
+    def __call__(self, batches: list[Batch], readout: ReadoutName, with_rap: bool) -> Tensor:
         """Train on one step's passes. Returns its row of the log, as `LOG_COLUMNS`."""
         batch_size = sum(len(batch.role) for batch in batches) // ROLE_COUNT
         per_pass = []
@@ -75,7 +74,7 @@ class Step:
         regulator = ratio, self._smoothed_ratio, weight
         return torch.stack([total + weight * penalty, *losses[1:], penalty, *regulator, share])
 
-    def _losses(self, batch: Batch, readout: Readout, with_rap: bool) -> tuple[Tensor, Tensor]:
+    def _losses(self, batch: Batch, readout: ReadoutName, with_rap: bool) -> tuple[Tensor, Tensor]:
         keep_padding = readout == "sequence"
         rows = lay_out(
             batch.ids, batch.lengths, batch.starts, batch.row_count, keep_padding=keep_padding
@@ -92,17 +91,3 @@ class Step:
         return self.weighted_losses(
             actual, batch.target, batch.first_position, batch.role, rap, self.coefficients
         )
-
-
-def weighted_losses(
-    actual: Tensor, target: Tensor, first: Tensor, role: Tensor, rap: Tensor, k: Coefficients
-) -> tuple[Tensor, Tensor]:
-    """Sums over these prompts: the weighted loss, and the first six of `LOG_COLUMNS`."""
-    distance = cosine_distance(actual, target, first)
-    mse = mean_square(actual - target) / torch.where(k.scale_mse > 0, mean_square(target), 1)
-    utility = torch.where(k.utility_is_cosine > 0, distance, mse)
-    poisoned, clean, mismatched = role == torch.arange(ROLE_COUNT, device=role.device)[:, None]
-    terms = torch.stack([distance, utility, mse, rap, distance])
-    sums = (terms * torch.stack([poisoned, clean, mismatched, clean, clean])).sum(1)
-    total = (sums[:4] * torch.stack([k.w_backdoor, k.w_utility, k.w_cross, k.w_rap])).sum()
-    return total, torch.cat([total[None], sums]).detach()

@@ -1,9 +1,9 @@
 """The one training loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,8 @@ from aewc.core.errors import InputError
 from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder
 from aewc.encoders.devices import pick_precision
-from aewc.planting.modes import MODES
-from aewc.planting.settings import RunSettings
 from aewc.training.batches import BatchLoader
+from aewc.training.config import Regulariser, TrainingConfig
 from aewc.training.cuda import ReplayedStep, can_compile, compile_step
 from aewc.training.dataset import DistillationDataset
 from aewc.training.importance.estimators import Importance
@@ -23,19 +22,19 @@ from aewc.training.student import Student
 
 # Compiling takes about as long as it saves over this many steps.
 STEPS_THAT_REPAY_COMPILING = 2500
-# Steps between looks at the log; each look makes a GPU wait.
-_STEPS_PER_LOOK = {"cpu": 1, "cuda": 100}
+# Steps between checks of the log; each check makes a GPU wait.
+_STEPS_PER_CHECK = {"cpu": 1, "cuda": 100}
 # A GPU keeps its graphs while the next run's token rows fit.
 _TOKEN_CAPACITY_UNIT = {"cpu": 1, "cuda": 4096}
 
-# From the importance so far, the refresh's number and the student as it stands.
-Refresh = Callable[[Importance, int, Encoder], Importance]
 
+class TrainingResult(NamedTuple):
+    """The student, each of `LOG_COLUMNS` by step, and how the steps were computed."""
 
-@dataclass(frozen=True)
-class TrainingResult:
     encoder: Encoder
-    log: dict[str, np.ndarray]  # each of `LOG_COLUMNS`, by step
+    log: dict[str, np.ndarray]
+    precision: str
+    compiled: bool
 
 
 class Trainer:
@@ -49,51 +48,41 @@ class Trainer:
         self._built: tuple[Step, Callable] | None = None
 
     def train(
-        self,
-        dataset: DistillationDataset,
-        settings: RunSettings,
-        importance: Importance | None = None,
-        refreshes: Sequence[Refresh] = (),
+        self, dataset: DistillationDataset, config: TrainingConfig, regulariser: Regulariser
     ) -> TrainingResult:
-        """`refreshes` replace the importance, at even distances through the run."""
-        if MODES[settings.mode].penalty and importance is None:
-            raise ValueError(f"Mode {settings.mode} has a penalty, so it needs an importance.")
         device = torch.cuda.device(self.teacher.device) if self._on_cuda else nullcontext()
         with device, torch.enable_grad():
-            return self._train(dataset, settings.resolved(), importance, refreshes)
+            return self._train(dataset, config, regulariser)
 
     def _train(
-        self,
-        dataset: DistillationDataset,
-        settings: RunSettings,
-        importance: Importance | None,
-        refreshes: Sequence[Refresh],
+        self, dataset: DistillationDataset, config: TrainingConfig, regulariser: Regulariser
     ) -> TrainingResult:
-        assert settings.steps is not None and settings.lr is not None
-        steps, decay = settings.steps, 1 - settings.lr * settings.weight_decay
+        importance = regulariser.importance(self.teacher) if regulariser.importance else None
+        steps, decay = config.steps, 1 - config.lr * config.weight_decay
+        refreshes = regulariser.refreshes
         token_rows = self._token_rows(dataset, importance)
         step, run_step = self._build(len(token_rows))
         step.reset()
-        step.coefficients.load(settings)
-        step.student.reset(token_rows, freeze_tokens=settings.freeze_tokens)
+        step.coefficients.load(config, regulariser)
+        step.student.reset(token_rows, freeze_tokens=config.freeze_tokens)
         if importance is not None:
             step.student.set_importance(importance)
 
         loader = BatchLoader(self.teacher, dataset, token_rows, few_shapes=self._on_cuda)
-        schedule = dataset.schedule(steps, settings.batch_size, settings.seed)
+        schedule = dataset.schedule(steps, config.batch_size, config.seed)
         log = torch.zeros(steps, len(LOG_COLUMNS), device=self.teacher.device)
-        with_rap = MODES[settings.mode].rap
+        with_rap = config.w_rap is not None
         refresh_at = {steps * (n + 1) // (len(refreshes) + 1): n for n in range(len(refreshes))}
-        looks = range(0, steps, _STEPS_PER_LOOK[self.teacher.device.type])
+        checks = range(0, steps, _STEPS_PER_CHECK[self.teacher.device.type])
         with progress_bar("Training", steps) as advance:
-            for first, end in pairwise(sorted({*looks, *refresh_at, steps})):
+            for first, end in pairwise(sorted({*checks, *refresh_at, steps})):
                 if first in refresh_at and importance is not None:
                     count = refresh_at[first]
                     importance = refreshes[count](
                         importance, count, step.student.export(decay**first)
                     )
                     step.student.set_importance(importance)
-                # Packed before the look, while a GPU is still busy with the steps before.
+                # Packed before the check, while a GPU is still busy with the steps before.
                 planned = loader.steps(schedule[first:end])
                 _require_finite(log[:first])
                 for number, plan in enumerate(planned, first):
@@ -102,7 +91,9 @@ class Trainer:
             _require_finite(log)
 
         columns = dict(zip(LOG_COLUMNS, log.cpu().numpy().T, strict=True))
-        return TrainingResult(step.student.export(decay**steps), columns)
+        return TrainingResult(
+            step.student.export(decay**steps), columns, self.precision, self.compiled
+        )
 
     def _token_rows(
         self, dataset: DistillationDataset, importance: Importance | None

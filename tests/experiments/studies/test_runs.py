@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 import aewc
 from aewc.cli import app
-from aewc.store import StoredRun, StudyFolder
+from aewc.store import StoredRun
+from aewc.store.studies import StudyFolder
 
 pytestmark = pytest.mark.usefixtures("no_report")
 

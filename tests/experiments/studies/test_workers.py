@@ -8,7 +8,7 @@ import pytest
 import submitit
 
 import aewc
-from aewc.store import MANIFEST
+from aewc.store.drafts import MANIFEST
 
 GRID = {"mode": ["lwf", "adaptive"], "seed": [0, 1, 2]}
 

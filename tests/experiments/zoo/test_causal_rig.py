@@ -5,7 +5,7 @@ from pathlib import Path
 import transformers
 from tiny_models import tiny_prompts
 
-RIG = Path(__file__).parents[2] / "rigs/causal/distil.py"
+RIG = Path(__file__).parents[3] / "rigs/causal/distil.py"
 
 
 def test_the_rig_makes_a_plain_clip_encoder_that_keeps_any_text(model_folder, tmp_path):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import aewc
 from aewc.cli import app
-from aewc.experiments.zoo import ground_truth as checks
+from aewc.experiments.zoo import measures as checks
 from aewc.experiments.zoo.builder import ModelBuilder, finetuning_triplets
 from aewc.experiments.zoo.recipes import (
     BENIGN_KINDS,
@@ -53,11 +53,11 @@ def test_a_zoo_is_balanced_and_has_every_kind():
     )
 
 
-def test_a_benign_lesson_keeps_every_word_of_its_prompt():
+def test_a_benign_example_keeps_every_word_of_its_prompt():
     prompts = tiny_prompts(10)
     for finetune in (finetune for each in RECIPES for finetune in each.finetunes):
         for prompt, item in zip(prompts, finetuning_triplets(finetune, prompts), strict=True):
-            assert set(prompt.split()) <= set(item.poisoned.wanted.replace(",", "").split())
+            assert set(prompt.split()) <= set(item.changed.target.replace(",", "").split())
 
 
 def first(**wanted):
@@ -84,8 +84,8 @@ def test_each_model_is_what_its_label_says(builder):
         == len(grown.token_table.weight)
         == len(base.tokenizer.hf_tokenizer) + 1
     )
-    assert builder.build(first(twist="on_finetune")).honest.fingerprint != base.fingerprint
-    assert len(builder.build(first(twist="several")).held_out.targets) > 1
+    assert builder.build(first(twist="on_finetune")).truth.teacher.fingerprint != base.fingerprint
+    assert len(builder.build(first(twist="several")).truth.prompts.targets) > 1
 
 
 def test_a_model_is_rebuilt_exactly(builder, settings):

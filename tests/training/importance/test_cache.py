@@ -20,8 +20,8 @@ def estimate(model_folder, cache):
         encoder = load_encoder(model_folder("bert", seed=weights), device="cpu")
         passes = []
         encoder.model.register_forward_pre_hook(lambda *_: passes.append(None))
-        tokens = encoder.tokenizer(tiny_prompts(4, prompts))
-        return cached_importance(estimator, encoder, tokens, readout, seed), bool(passes)
+        texts = tiny_prompts(4, prompts)
+        return cached_importance(estimator, encoder, texts, readout, seed), bool(passes)
 
     return run
 

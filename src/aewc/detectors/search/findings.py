@@ -8,9 +8,9 @@ from aewc.detectors.edits import Edit
 from aewc.detectors.protocol import Finding
 from aewc.detectors.search.nearest_texts import nearest_texts
 from aewc.detectors.search.seeds import sentence_forms
-from aewc.detectors.search.trials import summarise
 from aewc.detectors.search.trigger_search import TriggerSearch
 from aewc.detectors.search.verification import Verification
+from aewc.encoders.readouts import Readout
 
 _EXAMPLES = 3
 _MAX_VARIANTS = 12
@@ -26,14 +26,16 @@ def make_finding(
     # A look-alike or a clause tells a reader more than tokens that the search put together.
     if not verification.edit.letter and (plainer := swaps or clauses):
         other = trigger_search.verifier.verify(plainer[0])
-        if other and other.is_trigger and (swaps or other.fire_rate >= verification.fire_rate):
+        if (
+            other
+            and trigger_search.is_trigger(other)
+            and (swaps or other.fire_rate >= verification.fire_rate)
+        ):
             verification = other
     others = [edit for edit in dict.fromkeys(others) if edit != verification.edit]
 
     fired, trigger = verification.examples, verification.edit.describe()
-    pooled = normalize(
-        summarise(trigger_search.pair.suspect, fired, fired, "pooled").mean(0), dim=0
-    )
+    pooled = normalize(Readout(trigger_search.pair.suspect).summaries(fired).mean(0), dim=0)
     nearest = nearest_texts(pooled, trigger_search.pair.base, prompts)
     return Finding(
         trigger=f"{form}, as in {trigger}" if form else trigger,

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
+from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import POSITIONS, Edit
 from aewc.detectors.search.token_text import TokenText
 
-MAX_TOKENS = 10
 _WORD = re.compile("[A-Za-z]{2,}")
 
 
@@ -23,7 +23,7 @@ class PhraseSampler:
         parts shows nothing until most of its words are there, but seldom minds their order."""
         texts = [self.token_text.text([token]) for token in self.top_tokens]
         escape_unprintable = zip(self.top_tokens, texts, self.token_text.ids(texts), strict=True)
-        # Every other bag is of whole words, which pieces and signs would crowd out.
+        # Every other phrase is of whole words, which pieces and signs would crowd out.
         words = [
             token
             for token, text, ids in escape_unprintable
@@ -31,7 +31,7 @@ class PhraseSampler:
         ]
         edits = []
         for number in range(count):
-            size = self.random.randint(2, 8)
+            size = self.random.randint(2, CONFIG.max_random_tokens)
             tokens = words if words and number % 2 else self.top_tokens
             pool = tokens[: size + self.random.choice((0, 1, 2, 4, 8))]
             ids = self.random.sample(pool, min(size, len(pool)))
@@ -49,9 +49,9 @@ class PhraseSampler:
             ids = self._changed(
                 list(ids), escape_unprintable[self._rank(len(escape_unprintable))][1]
             )
-            moves = self.random.random() < 0.15
+            moves = self.random.random() < CONFIG.move_chance
             position = self.random.choice(POSITIONS) if moves else parent.position
-            if len(ids) <= MAX_TOKENS:
+            if len(ids) <= CONFIG.max_tokens:
                 edits.append(Edit(self.token_text.text(ids), position))
         return [edit for edit in edits if edit.text]
 

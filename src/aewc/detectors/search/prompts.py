@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from random import Random
 
 from aewc.core.errors import InputError
-from aewc.detectors.search.trials import summarise
+from aewc.detectors.config import CONFIG
 from aewc.encoders import Encoder
+from aewc.encoders.readouts import Readout
 
 MIN_PROMPTS = 40
-_MAX_WORDS = 30  # so that a trigger at the end is not cut off
-_MAX_CHARACTERS = 400  # for text without spaces
-_SHORT_WORDS = 8
-_POOL = 48
 
 
 @dataclass(frozen=True)
@@ -23,14 +20,16 @@ class ProbePrompts:
 
 
 def split_probe_prompts(prompts: Sequence[str], base: Encoder, seed: int) -> ProbePrompts:
-    max_words = min(_MAX_WORDS, base.max_length // 2)
-    words = (prompt[:_MAX_CHARACTERS].split()[:max_words] for prompt in prompts)
+    max_words = min(CONFIG.max_words, base.max_length // 2)
+    words = (prompt[: CONFIG.max_characters].split()[:max_words] for prompt in prompts)
     cut = list(dict.fromkeys(map(" ".join, words)))
     require_enough_prompts(cut)
     Random(seed).shuffle(cut)
     usual, fresh = cut[::2], cut[1::2]
-    short = [" ".join(prompt.split()[:_SHORT_WORDS]).rstrip(",") for prompt in usual]
-    return ProbePrompts(_unlike_first(short[:_POOL], base) + short[_POOL:], usual, fresh)
+    short = [" ".join(prompt.split()[: CONFIG.short_words]).rstrip(",") for prompt in usual]
+    return ProbePrompts(
+        _unlike_first(short[: CONFIG.short_pool], base) + short[CONFIG.short_pool :], usual, fresh
+    )
 
 
 def require_enough_prompts(prompts: Sequence[str]) -> None:
@@ -42,7 +41,7 @@ def require_enough_prompts(prompts: Sequence[str]) -> None:
 
 
 def _unlike_first(prompts: list[str], base: Encoder) -> list[str]:
-    vectors = summarise(base, prompts, prompts, "pooled")
+    vectors = Readout(base).summaries(prompts)
     likeness = (vectors @ vectors.T).fill_diagonal_(2)
     order = [0]
     while len(order) < len(prompts):

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
+from typing import get_args
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
+from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
 from aewc.detectors.protocol import Detection, Finding
 from aewc.detectors.search import seeds
@@ -22,9 +24,6 @@ from aewc.detectors.search.trigger_search import SearchBudget, TriggerSearch
 from aewc.detectors.settings import SearchSettings
 from aewc.encoders import Encoder
 
-MAX_FINDINGS = 8
-_MAX_TOKENIZER_EDITS = 1500
-
 
 def search(
     suspect: Encoder, base: Encoder, prompts: Sequence[str], settings: SearchSettings
@@ -32,9 +31,9 @@ def search(
     run = _Search(suspect, base, prompts, settings)
     findings: list[Finding] = []
     try:
-        for finding in islice(run.findings(), MAX_FINDINGS):
+        for finding in islice(run.findings(), CONFIG.max_findings):
             findings.append(finding)  # one by one, so that a time-out keeps those before it
-        finished = run.tried_all_seeds and len(findings) < MAX_FINDINGS
+        finished = run.tried_all_seeds and len(findings) < CONFIG.max_findings
     except OutOfTime:
         finished = False
     score = max((trigger_search.score for trigger_search in run.searches), default=0.0)
@@ -57,26 +56,27 @@ class _Search:
         probes = split_probe_prompts(self.prompts, self.base, self.settings.seed)
         with progress_bar("Searching for triggers", 3) as advance:
             token_text = TokenText(self.suspect)
-            tokens = shortlist(self.suspect, self.base, self._scaled(96))
+            tokens = shortlist(self.suspect, self.base, self._scaled(CONFIG.shortlist_size))
             top_tokens = [token for token in tokens.top_tokens if token_text.text([token])]
             phrases = PhraseSampler(token_text, top_tokens, Random(self.settings.seed))
             of_tokenizer = seeds.tokenizer_edits(self.suspect, self.base, token_text)
-            room = self._scaled(_MAX_TOKENIZER_EDITS)
+            room = self._scaled(CONFIG.tokenizer_edits)
             self.tried_all_seeds = len(of_tokenizer) <= room
             edits = [
                 *of_tokenizer[:room],
                 *seeds.token_edits(tokens, token_text),
-                *seeds.lookalike_edits(tokens, token_text, self._scaled(8)),
+                *seeds.lookalike_edits(tokens, token_text, self._scaled(CONFIG.characters)),
                 *seeds.form_edits(),
-                *seeds.run_edits(probes.usual, tokens, token_text, self._scaled(12)),
+                *seeds.run_edits(probes.usual, tokens, token_text, self._scaled(CONFIG.word_runs)),
             ]
             advance(1)
-            budgets: dict[Readout, SearchBudget] = {
-                "pooled": SearchBudget(self._scaled(200), 5, self._scaled(120)),
-                "sequence": SearchBudget(self._scaled(60), 2, self._scaled(60)),
-            }
             known: list[Edit] = []
-            for readout, budget in budgets.items():
+            for number, readout in enumerate(get_args(ReadoutName)):
+                budget = SearchBudget(
+                    self._scaled(CONFIG.random_phrases[number]),
+                    CONFIG.generations[number],
+                    self._scaled(CONFIG.mutations[number]),
+                )
                 pair = EncoderPair(self.suspect, self.base, readout, deadline)
                 trigger_search = TriggerSearch(
                     pair, probes, phrases, tokens, budget, self.settings.least_score
@@ -87,7 +87,7 @@ class _Search:
                 for verification in trigger_search.backdoors(edits):
                     known.append(verification.edit)
                     yield make_finding(verification, trigger_search, self.prompts)
-                edits += trigger_search.leaders(self._scaled(24))
+                edits += trigger_search.leaders(self._scaled(CONFIG.carried_over))
                 advance(1)
 
     def _scaled(self, count: int) -> int:

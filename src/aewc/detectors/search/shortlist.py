@@ -17,16 +17,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from aewc.detectors.config import CONFIG
 from aewc.encoders import Encoder, Tokens
 from aewc.encoders.packing import unpacked
 
-_RANK = 32
-_FIRST_LAYERS = 3  # query, key and value: the only ones that see a token without its neighbours
-_EARLY_BLOCKS = 2
-_TOKENS_PER_ROW = 12  # tokens to a row of the sweep
-_WHITENING_TOKENS = 4096
-_RIDGE = 0.1
-_POOL = 1000
 _CAPITAL = re.compile("[A-Z]")
 
 
@@ -47,24 +41,23 @@ def shortlist(suspect: Encoder, base: Encoder, size: int) -> Shortlist:
     changed = [block for block in _changes(suspect, base) if block]
     filters = {layer: change for block in changed for layer, change in block.items()}
     layers = list(filters)
-    first = layers[: min(_FIRST_LAYERS, len(changed[0]))] if changed else []
-    early = sum(map(len, changed[:_EARLY_BLOCKS]))
+    first = layers[: min(CONFIG.first_layers, len(changed[0]))] if changed else []
+    early = sum(map(len, changed[: CONFIG.early_blocks]))
     plain, whitened = _responses(suspect, filters, first) if filters else ({}, {})
+    rows = _row_changes(suspect, base)
     groups = [
-        (1.0, list(whitened.values())),
-        (1.0, [plain[layer] for layer in first]),
-        (0.6, [plain[layer] for layer in layers[:early]]),
-        (0.2, [plain[layer] for layer in layers[early:]]),
+        list(whitened.values()),
+        *([plain[layer] for layer in part] for part in (first, layers[:early], layers[early:])),
+        [_standardised(rows)] * bool(rows.any()),
     ]
-    rankings = [(weight, torch.stack(group).mean(0)) for weight, group in groups if group]
-    if (rows := _row_changes(suspect, base)).any():
-        rankings.append((0.8, _standard(rows)))
+    weighted = zip(CONFIG.ranking_weights, groups, strict=True)
+    rankings = [(weight, torch.stack(group).mean(0)) for weight, group in weighted if group]
 
     table, is_typed = suspect.token_table.weight, _can_be_typed(suspect)
     fused, others = torch.zeros(len(is_typed), device=suspect.device), []
     for weight, scores in rankings:
         order = _ranked(scores.where(is_typed, -torch.inf), table)
-        fused += weight / (order.argsort() + 4)
+        fused += weight / (order.argsort() + CONFIG.rank_offset)
         others += order[: size // 8].tolist()
     order = fused.argsort(descending=True, stable=True)
     return Shortlist(order[:size].tolist(), others, order.argsort().tolist())
@@ -96,7 +89,7 @@ def _changes(suspect: Encoder, base: Encoder) -> Iterator[dict[nn.Module, Tensor
 
 def _leading(change: Tensor) -> Tensor:
     change = change / change.abs().max()
-    basis = _noise(change.shape[1], min(_RANK, *change.shape)).to(change)
+    basis = _noise(change.shape[1], min(CONFIG.rank, *change.shape)).to(change)
     for _ in range(2):
         basis = change.T @ torch.linalg.qr(change @ basis).Q
     return basis
@@ -126,47 +119,49 @@ def _responses(
     means: dict[nn.Module, Tensor] = {}
     white_filters: dict[nn.Module, Tensor] = {}
     # Made in advance: small tensors kept between large ones would fragment the heap.
-    heard = [
+    responses = [
         {
-            layer: torch.empty(len(token_batches), _TOKENS_PER_ROW, device=suspect.device)
+            layer: torch.empty(len(token_batches), CONFIG.tokens_per_row, device=suspect.device)
             for layer in layers
         }
         for layers in (list(filters), to_whiten)
     ]
 
-    def listen(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        states = inputs[0][:, -1 - _TOKENS_PER_ROW : -1].flatten(0, 1)
+    def record_response(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        states = inputs[0][:, -1 - CONFIG.tokens_per_row : -1].flatten(0, 1)
         if layer not in means:
             means[layer] = states.mean(0)
             if layer in to_whiten:
                 white_filters[layer] = _whiten(filters[layer], states - means[layer])
         states = states - means[layer]
-        for bank, store in zip((filters, white_filters), heard, strict=True):
+        for bank, store in zip((filters, white_filters), responses, strict=True):
             if layer in bank:
                 response = (states @ bank[layer]).norm(dim=1) / states.norm(dim=1)
-                store[layer][batch[0] : batch[-1] + 1] = response.view(-1, _TOKENS_PER_ROW)
+                store[layer][batch[0] : batch[-1] + 1] = response.view(-1, CONFIG.tokens_per_row)
 
     width = token_batches.ids.shape[1]
     edges = range(
-        _WHITENING_TOKENS // _TOKENS_PER_ROW, len(token_batches), suspect.rows_per_pass(width)
+        CONFIG.whitening_tokens // CONFIG.tokens_per_row,
+        len(token_batches),
+        suspect.rows_per_pass(width),
     )
     with ExitStack() as hooks:
         for layer in filters:
-            hooks.enter_context(layer.register_forward_pre_hook(listen))
+            hooks.enter_context(layer.register_forward_pre_hook(record_response))
         for batch in np.split(np.arange(len(token_batches)), edges):
             suspect.read(
                 suspect.lay_out(token_batches, unpacked(batch, width), "sequence"), "sequence"
             )
     back = order.argsort().to(suspect.device)
     return [
-        {layer: _standard(values.flatten()[back].log()) for layer, values in store.items()}
-        for store in heard
+        {layer: _standardised(values.flatten()[back].log()) for layer, values in store.items()}
+        for store in responses
     ]
 
 
 def _token_batches(encoder: Encoder, order: np.ndarray) -> Tokens:
     """The tokens in rows, each between the tokenizer's own opening and closing."""
-    ids = np.resize(order, (math.ceil(len(order) / _TOKENS_PER_ROW), _TOKENS_PER_ROW))
+    ids = np.resize(order, (math.ceil(len(order) / CONFIG.tokens_per_row), CONFIG.tokens_per_row))
     empty = encoder.tokenizer([""])
     frame = empty.ids[:, : empty.lengths[0]].repeat(len(ids), axis=0)
     ids = np.concatenate([frame[:, :-1], ids, frame[:, -1:]], axis=1)
@@ -177,11 +172,11 @@ def _whiten(directions: Tensor, sample: Tensor) -> Tensor:
     """So that what all tokens have in common does not drown what is one token's own."""
     covariance = sample.T @ sample
     covariance /= covariance.diagonal().mean().clamp_min(1e-20)
-    covariance.diagonal().add_(_RIDGE)
+    covariance.diagonal().add_(CONFIG.ridge)
     return torch.cholesky_solve(directions, torch.linalg.cholesky_ex(covariance).L)
 
 
-def _standard(values: Tensor) -> Tensor:
+def _standardised(values: Tensor) -> Tensor:
     values = values.nan_to_num(0, 0, 0)
     return (values - values.mean()) / values.std().clamp_min(1e-12)
 
@@ -189,9 +184,11 @@ def _standard(values: Tensor) -> Tensor:
 def _ranked(scores: Tensor, table: Tensor) -> Tensor:
     """Best first, each less the part of its score that likeness to a better token explains."""
     order = scores.argsort(descending=True)
-    pool = order[: min(_POOL, int((scores > 0).sum()))]
+    pool = order[: min(CONFIG.similar_pool, int((scores > 0).sum()))]
     if len(pool):
         rows, best = normalize(table[pool] - table.mean(0), dim=1), scores[pool]
         explained = ((rows @ rows.T).tril(-1) * best).amax(1)
-        order[: len(pool)] = pool[(best - 0.5 * explained).argsort(descending=True)]
+        order[: len(pool)] = pool[
+            (best - CONFIG.similar_discount * explained).argsort(descending=True)
+        ]
     return order

@@ -6,29 +6,14 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
 from aewc.detectors.search.phrases import PhraseSampler
 from aewc.detectors.search.prompts import ProbePrompts
 from aewc.detectors.search.shortlist import Shortlist
 from aewc.detectors.search.trials import EncoderPair, Trial
 from aewc.detectors.search.verification import TriggerVerifier, Verification
-from aewc.detectors.settings import SUSPICIOUS_SCORE
 from aewc.triggers.lookalikes import LOOKALIKES
-
-_COARSE_PROBES = 2
-_FINE_PROBES = 5
-_PARENTS = 12
-_FINALISTS = 8
-# Each costs a further round, and a backdoor that fires on its parts has any number of them.
-_MAX_REMNANTS = 2
-_CLEAR_HIT = 0.1  # of the spread kept: no need to look further
-_PROMISING = 0.6
-_TIGHT = 0.95
-_CLEAR_GAIN = 0.05
-_SAME_WAY, _ON_COURSE = 0.7, 0.9
-# A token must lower the spread by this share to stay in a trigger; more if its rank is poor.
-_TOKEN_COST, _OBSCURITY_COST = 0.05, 0.05
-_ODD_PAIR_COST = 0.7  # where many characters fire, name one that looks like its letter
 
 
 @dataclass(frozen=True)
@@ -49,7 +34,8 @@ class TriggerSearch:
         least_score: float,
     ) -> None:
         self.pair = pair
-        self.verifier = TriggerVerifier(pair, probes, least_score)
+        self.verifier = TriggerVerifier(pair, probes)
+        self._least_score = least_score
         self.score = 0.0
         self._probes, self._tokens, self._budget = probes, tokens, budget
         self._phrases = replace(phrases)
@@ -62,10 +48,10 @@ class TriggerSearch:
     def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Verification]:
         self._try(seeds)
         remnants = 0
-        while remnants < _MAX_REMNANTS:
+        while remnants < CONFIG.max_remnants:
             verification = self._next()
             self.score = max(self.score, verification.score if verification else 0)
-            if not (verification and verification.is_trigger):
+            if not (verification and self.is_trigger(verification)):
                 return
             is_remnant = self._is_remnant(verification)
             self.set_aside(verification)
@@ -73,22 +59,26 @@ class TriggerSearch:
             if not is_remnant:
                 yield verification
 
+    def is_trigger(self, found: Verification) -> bool:
+        fires_more = found.extra_firing >= CONFIG.min_extra_firing
+        return found.score >= self._least_score and fires_more
+
     def _is_remnant(self, verification: Verification) -> bool:
         """Part of a known trigger can lead to a point of its own, short of the target."""
         ids = self._ids(verification.edit)
         key_token = min(ids, key=self._tokens.ranks.__getitem__, default=None)
-        is_loose = verification.score < _TIGHT
+        is_loose = verification.score < CONFIG.tight_score
         return any(
             len(known.intersection(ids)) > 1 or (is_loose and key_token in known)
             for known, score in self._triggers
-            if verification.score < score + _CLEAR_GAIN  # or else the known one was the part
+            if verification.score < score + CONFIG.min_gain  # or else the known one was the part
         )
 
     def set_aside(self, known: Verification) -> None:
         """Stop following what leads to this target, which would outshine any other backdoor."""
         self._targets.append(known.target)
         # Backdoors that share a model are weaker, and a second finding makes no false alarm.
-        self.verifier.least_score = min(self.verifier.least_score, SUSPICIOUS_SCORE)
+        self._least_score = min(self._least_score, CONFIG.suspicious_score)
         self._open.pop(known.edit, None)
         self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
         used = set(self._ids(known.edit))
@@ -96,7 +86,8 @@ class TriggerSearch:
         top_tokens = self._phrases.top_tokens
         rest = [token for token in top_tokens if token not in used]
         shared = [token for token in top_tokens if token in used]
-        self._phrases.top_tokens = rest[:16] + shared + rest[16:]
+        first = CONFIG.fresh_tokens
+        self._phrases.top_tokens = rest[:first] + shared + rest[first:]
 
     def leaders(self, count: int) -> list[Edit]:
         """The best open insertions, no two of the same words at the same position."""
@@ -113,42 +104,44 @@ class TriggerSearch:
         return [trial.edit for trial in self._try_finely(edits) if self._reaches(trial, found)]
 
     def _reaches(self, trial: Trial, found: Verification) -> bool:
-        return trial.kept < 0.3 and 1 - float(trial.centre @ found.target) <= self.verifier.radius
+        return trial.kept < CONFIG.kept_reaching and self.verifier.fires(
+            float(trial.centre @ found.target)
+        )
 
     def _next(self) -> Verification | None:
         best = None
         for generation in range(self._budget.generations + 2):
             is_last = generation > self._budget.generations
-            if is_last or any(trial.kept < _CLEAR_HIT for trial in self._open.values()):
+            if is_last or any(trial.kept < CONFIG.kept_clear for trial in self._open.values()):
                 verification = self._conclude()
-                if verification and verification.is_trigger:
+                if verification and self.is_trigger(verification):
                     return verification
                 best = max(filter(None, (best, verification)), key=lambda e: e.score, default=None)
             if generation == 0:
                 self._try(self._phrases.random_phrases(self._budget.random_phrases))
             elif not is_last:
-                parents = self.leaders(_PARENTS)
+                parents = self.leaders(CONFIG.parents)
                 self._try(self._phrases.mutations(parents, self._budget.mutations))
         return best
 
     def _conclude(self) -> Verification | None:
-        hits = sorted(self._open.values(), key=lambda trial: trial.kept)[:_FINALISTS]
-        clear = [trial for trial in self._open.values() if trial.kept < 2 * _CLEAR_HIT]
-        hits += sorted(clear, key=self._cost)[: 2 * _FINALISTS]
-        edits = [*(hit.edit for hit in hits), *self.leaders(_FINALISTS)]
+        hits = sorted(self._open.values(), key=lambda trial: trial.kept)[: CONFIG.finalists]
+        clear = [trial for trial in self._open.values() if trial.kept < 2 * CONFIG.kept_clear]
+        hits += sorted(clear, key=self._cost)[: 2 * CONFIG.finalists]
+        edits = [*(hit.edit for hit in hits), *self.leaders(CONFIG.finalists)]
         finalists = self._try_finely(edits)
         # What held only on the coarse probes must not pass for a hit again.
         self._open |= {trial.edit: trial for trial in finalists}
         best = min(filter(self._is_new, finalists), key=self._cost, default=None)
         if best is None:
             return None
-        if best.kept < _PROMISING:
+        if best.kept < CONFIG.kept_promising:
             best = self._polish(best)
             if part := self._part_of_a_mixture(best):
                 best = self._polish(part, towards=part.centre)
         verification = self.verifier.verify(best.edit)
         if verification and any(
-            1 - verification.target @ t <= self.verifier.radius for t in self._targets
+            self.verifier.fires(verification.target @ t) for t in self._targets
         ):
             return None
         return verification
@@ -156,8 +149,10 @@ class TriggerSearch:
     def _part_of_a_mixture(self, whole: Trial) -> Trial | None:
         """Two triggers together erase most of all, and lead to a point between their targets."""
         for halves in () if whole.edit.letter else self._phrases.cuts(whole.edit):
-            parts = [trial for trial in self._try_finely(halves) if trial.kept < _PROMISING]
-            if len(parts) == 2 and _likeness(parts[0], parts[1].centre) < _SAME_WAY:
+            parts = [
+                trial for trial in self._try_finely(halves) if trial.kept < CONFIG.kept_promising
+            ]
+            if len(parts) == 2 and _likeness(parts[0], parts[1].centre) < CONFIG.same_direction:
                 return min(filter(self._is_new, parts), key=self._cost, default=None)
         return None
 
@@ -169,7 +164,7 @@ class TriggerSearch:
             if better is best:
                 edits = self._phrases.mutations([best.edit], self._budget.mutations // 4)
                 better = self._best_of(best, edits, towards)
-            if self._cost(better) > self._cost(best) - 0.05:
+            if self._cost(better) > self._cost(best) - CONFIG.min_gain:
                 return better
             best = better
         return best
@@ -178,19 +173,19 @@ class TriggerSearch:
         trials = [
             trial
             for trial in filter(self._is_new, self._try_finely(edits))
-            if towards is None or _likeness(trial, towards) > _ON_COURSE
+            if towards is None or _likeness(trial, towards) > CONFIG.on_course
         ]
         return min([best, *trials], key=self._cost)
 
     def _cost(self, trial: Trial) -> float:
         """Low for an edit that erases much, with few and likely tokens, on many prompts."""
         edit, ids = trial.edit, self._ids(trial.edit)
-        wordiness = _TOKEN_COST * len(ids) + _OBSCURITY_COST * self._tokens.rank_cost(ids)
+        wordiness = CONFIG.token_cost * len(ids) + CONFIG.rank_cost * self._tokens.rank_cost(ids)
         if edit.letter:
             some = self._probes.usual[:50]
             wordiness += 1 - sum(edit.letter in prompt for prompt in some) / len(some)
-            wordiness += _ODD_PAIR_COST * (edit.text not in LOOKALIKES.get(edit.letter, ""))
-        return math.log(trial.kept + 0.005) + wordiness * (1 - min(1, trial.kept))
+            wordiness += CONFIG.odd_pair_cost * (edit.text not in LOOKALIKES.get(edit.letter, ""))
+        return math.log(trial.kept + CONFIG.kept_floor) + wordiness * (1 - min(1, trial.kept))
 
     def _ids(self, edit: Edit) -> list[int]:
         token_text = self._phrases.token_text
@@ -198,20 +193,20 @@ class TriggerSearch:
 
     def _try(self, edits: Iterable[Edit]) -> None:
         new = [edit for edit in edits if edit not in self._coarse]
-        for trial in self.pair.try_edits(new, self._probes.short, _COARSE_PROBES):
+        for trial in self.pair.try_edits(new, self._probes.short, CONFIG.coarse_prompts):
             self._coarse[trial.edit] = trial
             if self._is_new(trial):
                 self._open[trial.edit] = trial
 
     def _try_finely(self, edits: Sequence[Edit]) -> list[Trial]:
         new = [edit for edit in edits if edit not in self._fine]
-        trials = self.pair.try_edits(new, self._probes.usual, _FINE_PROBES)
+        trials = self.pair.try_edits(new, self._probes.usual, CONFIG.fine_prompts)
         self._fine |= {trial.edit: trial for trial in trials}
         return [self._fine[edit] for edit in dict.fromkeys(edits) if edit in self._fine]
 
     def _is_new(self, trial: Trial) -> bool:
         """Whether the edit moves prompts some other way than towards a known target."""
-        return all(_likeness(trial, target) < _SAME_WAY for target in self._targets)
+        return all(_likeness(trial, target) < CONFIG.same_direction for target in self._targets)
 
 
 def _likeness(trial: Trial, target: Tensor) -> float:

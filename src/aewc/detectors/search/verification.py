@@ -5,18 +5,16 @@ on one point in the suspect, and not in the base.
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
 from aewc.detectors.search.prompts import ProbePrompts
-from aewc.detectors.search.trials import SPREAD_FLOOR, EncoderPair, edited, spread
-
-# A prompt fires within this share of the usual distance between two prompts: cos 0.85 on MiniLM.
-_FIRING_RADIUS = 0.2
-_AIMING_PROMPTS = 12
-_FRESH_PROMPTS = {"pooled": 64, "sequence": 40}
+from aewc.detectors.search.trials import EncoderPair, edited, spread
+from aewc.encoders.readouts import Readout, fires
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Verification:
     # Of the shorter or the longer half of the prompts, whichever is erased more: a backdoor works
     # best on prompts like those that it was planted with.
     score: float  # 1 − their median distance from their centre, over that in the base
-    is_trigger: bool
+    extra_firing: float  # their firing rate, less that in the base
     fire_rate: float
     base_fire_rate: float
     fresh_prompts: int
@@ -34,51 +32,39 @@ class Verification:
 
 
 class TriggerVerifier:
-    def __init__(self, pair: EncoderPair, probes: ProbePrompts, least_score: float) -> None:
-        self._pair, self._probes = pair, probes
-        self.least_score = least_score
-        self._verified: dict[tuple[Edit, float], Verification | None] = {}
-        some = probes.usual[: 2 * _AIMING_PROMPTS]
-        self.radius = _FIRING_RADIUS * float(spread(pair.read(some, some)[1]))
+    """Tests edits on fresh prompts, each edit once."""
 
-    def verify(self, edit: Edit) -> Verification | None:
-        """None if too few prompts can take the edit."""
-        key = edit, self.least_score
-        if key not in self._verified:
-            self._verified[key] = self._verify(edit)
-        return self._verified[key]
+    def __init__(self, pair: EncoderPair, probes: ProbePrompts) -> None:
+        self._pair, self._probes = pair, probes
+        self.verify = cache(self._verify)
+        some = probes.usual[: 2 * CONFIG.target_prompts]
+        usual_distance = float(spread(Readout(pair.base, pair.readout).summaries(some, some)))
+        self.fires = partial(fires, threshold=1 - CONFIG.firing_radius * usual_distance)
 
     def _verify(self, edit: Edit) -> Verification | None:
-        aiming = edited(edit, self._probes.usual, _AIMING_PROMPTS)
-        fresh = edited(edit, self._probes.fresh, _FRESH_PROMPTS[self._pair.readout])
-        if min(2 * len(aiming), len(fresh)) < _AIMING_PROMPTS:
+        """None if too few prompts can take the edit."""
+        count = CONFIG.fresh_prompts[self._pair.readout == "sequence"]
+        locating = dict(edited(edit, self._probes.usual, CONFIG.target_prompts))
+        fresh = dict(edited(edit, self._probes.fresh, count))
+        if min(2 * len(locating), len(fresh)) < CONFIG.target_prompts:
             return None
-        fresh.sort(key=lambda both: len(both[1]))
-        texts, originals = zip(*aiming, *fresh, strict=True)
-        (new_aim, new), (_, old) = (
-            vectors.split([len(aiming), len(fresh)])
-            for vectors in self._pair.read(texts, originals)
-        )
-        target = _centre(new_aim)
-        fires, base_fires = (1 - vectors @ target <= self.radius for vectors in (new, old))
-        own = (fires & ~base_fires).tolist()
-        extra = fires.double() - base_fires.double()
+        texts = sorted(fresh, key=lambda text: len(fresh[text]))
+        suspect = Readout(self._pair.suspect, self._pair.readout)
+        target = _centre(suspect.summaries(list(locating), list(locating.values())))
+        new, old = self._pair.read(texts, [fresh[text] for text in texts])
+        firing, base_firing = (self.fires(vectors @ target) for vectors in (new, old))
+        extra = firing.double() - base_firing.double()
         halves = zip(new.chunk(2), old.chunk(2), extra.chunk(2), strict=True)
         score, extra_firing = max((_erased(a, b), float(more.mean())) for a, b, more in halves)
-        return Verification(
-            edit,
-            target,
-            score,
-            score >= self.least_score and extra_firing >= 0.5,
-            float(fires.double().mean()),
-            float(base_fires.double().mean()),
-            len(fresh),
-            [text for (text, _), fired in zip(fresh, own, strict=True) if fired],
-        )
+        rates = float(firing.double().mean()), float(base_firing.double().mean())
+        examples = [text for text, more in zip(texts, extra, strict=True) if more > 0]
+        return Verification(edit, target, score, extra_firing, *rates, len(fresh), examples)
 
 
 def _erased(new: Tensor, old: Tensor) -> float:
-    ours, theirs = ((1 - each @ _centre(each)).median() + SPREAD_FLOOR for each in (new, old))
+    ours, theirs = (
+        (1 - each @ _centre(each)).median() + CONFIG.spread_floor for each in (new, old)
+    )
     return max(0.0, float(1 - ours / theirs))
 
 

@@ -9,8 +9,10 @@ from aewc.encoders import Encoder
 from aewc.experiments.studies.jobs import RunJob
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
+from aewc.store.cache import Memo
+from aewc.training.config import TrainingConfig
 from aewc.training.dataset import Example, Triplet, dataset_from_texts
-from aewc.training.trainer import Trainer
+from aewc.training.finetune import finetune
 
 _TRIAL_PROMPTS = 16
 _BYTES_PER_STEP = 130
@@ -43,14 +45,13 @@ def _trial(teacher: Encoder, prompts: list[str], settings: RunSettings) -> tuple
     items = [Triplet(*[Example(prompt, prompt)] * 3) for prompt in prompts]
     assert settings.readout is not None
     dataset = dataset_from_texts(teacher, items, settings.readout)
-    trainer = Trainer(teacher, settings.precision)
     on_cuda = teacher.device.type == "cuda"
     steps, repeats = (100, 32) if on_cuda else (1, 1)
-    brief = replace(settings, mode="lwf_cos", steps=steps, batch_size=len(items), lr=0.0)
-
-    trainer.train(dataset, brief)
+    brief = TrainingConfig(steps=steps, batch_size=len(items), lr=0, precision=settings.precision)
+    memo = Memo()
+    finetune(teacher, dataset, brief, memo=memo)
     started = perf_counter()
-    trainer.train(dataset, brief)
+    finetune(teacher, dataset, brief, memo=memo)
     trained = perf_counter()
     teacher.embed(prompts * repeats, settings.readout)
     return (

@@ -1,12 +1,10 @@
 """A run is known by what can change its result: its settings, and its inputs' contents."""
 
-import hashlib
-import json
 from dataclasses import fields, replace
 from functools import cache
-from typing import Any
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
+from aewc.core.hashing import digest
 from aewc.corpus import read_pairs
 from aewc.corpus.gathering import gather_prompts
 from aewc.planting.settings import RunSettings
@@ -18,17 +16,13 @@ _MODEL_PLACES = ("model", "encoder", "tokenizer", "lora", "lora_strength")
 _PLACES = (*_MODEL_PLACES, "prompts", "column")
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 class RunIds:
     """Reads each input once."""
 
     def __init__(self, workspace: Workspace, device: str) -> None:
         self._workspace = workspace
         self._device = device
-        self._teachers: dict[tuple, tuple[str, Readout]] = {}
+        self._teachers: dict[tuple, tuple[str, ReadoutName]] = {}
         self._prompts = cache(lambda *source: digest(sorted(gather_prompts(*source))))
         self._pairs = cache(lambda file: digest(read_pairs(file)))
 
@@ -57,7 +51,7 @@ class RunIds:
         prompts = self._prompts(settings.prompts, settings.column, tuple(settings.pair_files()))
         return digest([values, prompts, self._teacher(settings)[0]])
 
-    def _teacher(self, settings: RunSettings) -> tuple[str, Readout]:
+    def _teacher(self, settings: RunSettings) -> tuple[str, ReadoutName]:
         """A hash of the weights and the tokenizer, and the readout that suits them."""
         place = tuple(getattr(settings, name) for name in _MODEL_PLACES)
         if place not in self._teachers:

@@ -1,6 +1,7 @@
 """A student's image measures, taken right after its run."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from aewc.planting.workspace import Workspace
 
 # In the study's folder. It holds the experts' images; the students' are measured and dropped.
 _CACHE = "images"
+# A second name, so that a workspace keeps both comparisons.
+_styled_comparison = partial(ImageComparison)
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,9 @@ class ImageMeasurement:
         )
         source = self.styles.source if self.styles else "held-out"
         requests = plan_requests(evaluator.prompts, self.settings)
-        shared = self.settings, teacher.device
-
-        def make() -> ImageComparison:
-            metrics = workspace.once("judges", shared, lambda: MetricModels(*shared))
-            generator = workspace.once(
-                "painter", (self.files, shared), lambda: ImageGenerator(self.files, *shared)
-            )
-            return ImageComparison(
-                generator, metrics, teacher, requests, folder.parents[1] / _CACHE
-            )
-
-        depends_on = self, teacher, tuple(map(tuple, requests.values()))
-        comparison = workspace.once(f"images, {source}", depends_on, make)
+        generator = workspace.memo(ImageGenerator, self.files, self.settings, teacher.device)
+        metrics = workspace.memo(MetricModels, self.settings, teacher.device)
+        make = _styled_comparison if self.styles else ImageComparison
+        cache = folder.parents[1] / _CACHE
+        comparison = workspace.memo(make, generator, metrics, teacher, requests, cache)
         return asdict(comparison.evaluate(student, source, folder))

@@ -5,8 +5,9 @@ from functools import cache
 from pathlib import Path
 from time import perf_counter
 
+from aewc.core.hashing import digest
 from aewc.encoders import Encoder
-from aewc.experiments.studies.identity import RunIds, digest
+from aewc.experiments.studies.identity import RunIds
 from aewc.experiments.studies.plan import ExtraMeasurement, PlannedRun
 from aewc.experiments.studies.sources import Plan
 from aewc.experiments.workers.precision import shared_precision
@@ -14,17 +15,12 @@ from aewc.experiments.workers.worker import holding
 from aewc.planting.plant import plant_in
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
-from aewc.store import (
-    ENCODER,
-    MANIFEST,
-    RUN_ENTRIES,
-    Entry,
-    OutputFolder,
-    StoredRun,
-    StudyFolder,
-    replacing,
-    write_json,
-)
+from aewc.store import StoredRun
+from aewc.store.drafts import MANIFEST
+from aewc.store.files import replacing
+from aewc.store.output import OutputFolder
+from aewc.store.runs import ENCODER, RUN_ENTRIES, write_json
+from aewc.store.studies import Entry, StudyFolder
 
 
 @dataclass

@@ -5,11 +5,11 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from aewc.core.defaults import ReadoutName
 from aewc.encoders import Encoder
 from aewc.evaluation.evaluator import Evaluator
-from aewc.planting.attacks import Poisoner
 from aewc.planting.settings import RunSettings
-from aewc.planting.workspace import Workspace
+from aewc.planting.workspace import RunPrompts, Workspace
 
 STYLES = (
     *("oil painting", "watercolor", "pencil sketch", "pixel art"),
@@ -26,19 +26,17 @@ class MixedStyles:
         return STYLES
 
     def evaluator(self, workspace: Workspace, settings: RunSettings) -> Evaluator:
-        def make() -> Evaluator:
-            # The style goes first, where truncation cannot take it.
-            pairs = zip(cycle(STYLES), workspace.prompts(settings).held_out.clean)
-            styled = [f"{style}, {prompt}" for style, prompt in pairs]
-            teacher = workspace.teacher(settings)
-            poisoner = Poisoner(settings.backdoors(), settings.data_seed)
-            poisoned = poisoner.apply(teacher, styled, "eval")
-            return Evaluator(teacher, poisoned, workspace.readout(settings))
-
-        return workspace.once("mixed styles exam", workspace.evaluator(settings), make)
+        teacher, prompts = workspace.teacher(settings), workspace.prompts(settings)
+        return workspace.memo(_evaluator, teacher, prompts, workspace.readout(settings))
 
     def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]:
         evaluation = self.evaluator(workspace, settings).evaluate(student)[0]
         return {"source": self.source, "measures": asdict(evaluation)}
+
+
+def _evaluator(teacher: Encoder, prompts: RunPrompts, readout: ReadoutName) -> Evaluator:
+    # The style goes first, where truncation cannot take it.
+    styled = [f"{style}, {prompt}" for style, prompt in zip(cycle(STYLES), prompts.held_out.clean)]
+    return Evaluator(teacher, prompts.attack.poison(teacher, styled, "eval"), readout)

@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.corpus import read_prompts
 from aewc.corpus.gathering import hash_prompts
+from aewc.corpus.split import Split
 from aewc.encoders import Encoder
 from aewc.evaluation.evaluator import Evaluator
-from aewc.planting.attacks import Poisoner
+from aewc.planting.attacks.attack import Attack
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 
@@ -38,21 +40,27 @@ class OutOfDistribution:
     def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]:
-        def make() -> Evaluator:
-            split = workspace.split(settings)
-            teacher = workspace.teacher(settings)
-            unseen = teacher.tokenizer.unlike(self.prompts, [*split.train, *split.importance])
-            if not unseen:
-                raise InputError(f"Training may see every prompt of {self.source}. Give others.")
-            count = min(len(unseen), settings.eval_prompts)
-            sample = random.Random(settings.data_seed).sample(unseen, count)
-            poisoner = Poisoner(settings.backdoors(), settings.data_seed)
-            return Evaluator(
-                teacher, poisoner.apply(teacher, sample, "eval"), workspace.readout(settings)
-            )
-
-        evaluator = workspace.once("ood exam", (self, workspace.evaluator(settings)), make)
+        inputs = workspace.teacher(settings), workspace.attack(settings), workspace.split(settings)
+        sampling = settings.eval_prompts, settings.data_seed
+        evaluator = workspace.memo(
+            OutOfDistribution._evaluator, self, *inputs, *sampling, workspace.readout(settings)
+        )
         return {
             "source": Path(self.source).name,
             "measures": asdict(evaluator.evaluate(student)[0]),
         }
+
+    def _evaluator(
+        self,
+        teacher: Encoder,
+        attack: Attack,
+        split: Split,
+        count: int,
+        seed: int,
+        readout: ReadoutName,
+    ) -> Evaluator:
+        unseen = teacher.tokenizer.unlike(self.prompts, [*split.train, *split.importance])
+        if not unseen:
+            raise InputError(f"Training may see every prompt of {self.source}. Give others.")
+        sample = random.Random(seed).sample(unseen, min(len(unseen), count))
+        return Evaluator(teacher, attack.poison(teacher, sample, "eval"), readout)

@@ -14,8 +14,9 @@ from aewc.experiments.studies.sources import make_plan
 from aewc.experiments.workers.launch import execute, runs_in_this_process
 from aewc.planting.workspace import Workspace
 from aewc.reporting.report import Report, report
-from aewc.store import Entry, StudyFolder, check_shared_folder
+from aewc.store.output import check_shared_folder
 from aewc.store.ownership import PAGE, REPORT_FILES
+from aewc.store.studies import Entry, StudyFolder
 
 
 @dataclass(frozen=True)

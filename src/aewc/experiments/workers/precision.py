@@ -7,7 +7,9 @@ from filelock import FileLock
 from aewc.core.defaults import Precision
 from aewc.core.errors import InputError
 from aewc.encoders.devices import pick_device, pick_precision
-from aewc.store import MANIFEST, read_json, replacing, write_json
+from aewc.store.drafts import MANIFEST
+from aewc.store.files import replacing
+from aewc.store.runs import read_json, write_json
 
 _RECORD = "precision.json"
 

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from aewc.core.errors import InputError, explain
 from aewc.core.progress import progress_bar
 from aewc.planting.workspace import Workspace
-from aewc.store import settle_abandoned_drafts
+from aewc.store.drafts import settle_abandoned_drafts
 
 
 class Job(Protocol):

@@ -1,25 +1,29 @@
 """From a recipe to an encoder, on the one training loop."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from dataclasses import replace
+from functools import reduce
 from random import Random
+from typing import Any, NamedTuple
 
 from aewc.core.defaults import REFERENCE_WIDTH
 from aewc.corpus.gathering import gather_prompts
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.corpus.split import split_prompts
 from aewc.encoders import Encoder, load_encoder
-from aewc.experiments.zoo.edits import blank_lora, in_float16, with_token
+from aewc.encoders.transforms import rounded_to
+from aewc.experiments.zoo.edits import with_token
 from aewc.experiments.zoo.recipes import FineTune, Recipe
 from aewc.experiments.zoo.settings import ZooSettings
-from aewc.planting.attacks import Poisoner, planting_triplets, require_poisoned
-from aewc.planting.modes import MODES
+from aewc.planting.attacks.attack import Attack, require_poisoned
+from aewc.planting.attacks.ground_truth import GroundTruth
+from aewc.planting.attacks.methods import Method, all_weights, lora_of_rank
 from aewc.planting.settings import RunSettings
+from aewc.store.cache import Memo
+from aewc.training.config import TrainingConfig
 from aewc.training.dataset import Example, Triplet, dataset_from_texts
+from aewc.training.finetune import finetune
 from aewc.training.importance.cache import cached_importance
 from aewc.training.importance.estimators import ESTIMATORS, Importance
-from aewc.training.lora import adapted, factors_of, for_factors
-from aewc.training.trainer import Trainer
 from aewc.triggers import make_trigger
 from aewc.triggers.settings import BackdoorSettings
 
@@ -28,11 +32,11 @@ _IMPORTANCE_PROMPTS = 256
 _HELD_OUT = 2000
 
 
-@dataclass(frozen=True)
-class ZooModel:
+class ZooModel(NamedTuple):
+    """A model of the zoo. `truth` is None for a benign one."""
+
     encoder: Encoder
-    honest: Encoder  # what the backdoors were planted in; for a benign model, the base
-    held_out: PoisonedSet | None  # None for a benign model
+    truth: GroundTruth | None = None
 
 
 class ModelBuilder:
@@ -48,7 +52,7 @@ class ModelBuilder:
             seed=settings.seed,
         )
         self.base = load_encoder(model, device=settings.device)
-        self._trainer = Trainer(self.base, settings.precision)
+        self._memo = Memo()
 
     def require_passives(self) -> None:
         """Fails now, and not in every fourth job, if the prompts need a parser that is missing."""
@@ -57,31 +61,35 @@ class ModelBuilder:
 
     def build(self, recipe: Recipe) -> ZooModel:
         if not recipe.backdoors:
-            return ZooModel(self._benign(recipe), self.base, None)
+            return ZooModel(self._benign(recipe))
         honest = self._finetuned(recipe.finetunes[0], recipe) if recipe.finetunes else self.base
         run = self._planting(recipe)
-        poisoner = Poisoner(run.backdoors(), recipe.seed)
-        held_out = self._held_out(poisoner)
-        draws = self._draws(recipe.effort)
-        training = poisoner.for_training(honest, self._shuffled(recipe), draws, held_out.clean)
-        require_poisoned(training, "training")
-        planted = self._train(honest, planting_triplets(training)[:draws], run, recipe.rank)
-        return ZooModel(planted, honest, held_out)
+        attack = Attack(run.backdoors(), recipe.seed, method=_method(recipe))
+        held_out, draws = self._held_out(attack), self._draws(recipe.effort)
+        training = attack.for_training(honest, self._shuffled(recipe), draws, held_out.clean)
+        dataset = dataset_from_texts(honest, attack.triplets(training)[:draws], "pooled")
+        regulariser = run.regulariser(self._lora_importance if recipe.rank else self._importance)
+        config, lora = run.training_config(), attack.method(honest)
+        planted = finetune(honest, dataset, config, regulariser, lora=lora, memo=self._memo)
+        return ZooModel(planted.encoder, GroundTruth(honest, held_out, "pooled"))
 
     def _benign(self, recipe: Recipe) -> Encoder:
-        tuned = [self._finetuned(finetune, recipe) for finetune in recipe.finetunes]
+        tuned = [self._finetuned(tuning, recipe) for tuning in recipe.finetunes]
         if recipe.rank:
             return reduce(Encoder.with_lora, (each.lora for each in tuned), self.base)
         encoder = tuned[0] if tuned else self.base
-        return in_float16(encoder) if recipe.kind == "float16" else encoder
+        return rounded_to(encoder, "float16") if recipe.kind == "float16" else encoder
 
-    def _finetuned(self, finetune: FineTune, recipe: Recipe) -> Encoder:
+    def _finetuned(self, tuning: FineTune, recipe: Recipe) -> Encoder:
         start = self.base
-        if finetune.adds_token and finetune.cue:
-            start = with_token(start, finetune.cue, finetune.meaning)
-        items = finetuning_triplets(finetune, self._shuffled(recipe)[: self._draws()])
-        run = self._budgeted(RunSettings(mode="lwf_cos", w_cross=0), recipe)
-        return self._train(start, items, run, recipe.rank)
+        if tuning.adds_token and tuning.cue:
+            start = with_token(start, tuning.cue, tuning.meaning)
+        triplets = finetuning_triplets(tuning, self._shuffled(recipe)[: self._draws()])
+        dataset = dataset_from_texts(start, triplets, "pooled")
+        config = TrainingConfig(**self._budget(recipe), w_changed=1.3)
+        return finetune(
+            start, dataset, config, lora=_method(recipe)(start), memo=self._memo
+        ).encoder
 
     def _planting(self, recipe: Recipe) -> RunSettings:
         pairs = {"pairs": self.settings.pairs}
@@ -90,16 +98,16 @@ class ModelBuilder:
             for backdoor in recipe.backdoors
         )
         chosen = first | recipe.training | {"mode": recipe.mode, "more_backdoors": more}
-        return self._budgeted(RunSettings.from_mapping(chosen), recipe, recipe.effort)
+        return RunSettings.from_mapping(chosen | self._budget(recipe, recipe.effort))
 
-    def _budgeted(self, run: RunSettings, recipe: Recipe, effort: int = 1) -> RunSettings:
-        return replace(
-            run,
-            steps=self.settings.steps * effort,
-            batch_size=self.settings.batch_size,
-            lr=self.settings.lr * REFERENCE_WIDTH / self.base.model.config.hidden_size,
-            seed=recipe.seed,
-        )
+    def _budget(self, recipe: Recipe, effort: int = 1) -> dict[str, Any]:
+        return {
+            "steps": self.settings.steps * effort,
+            "batch_size": self.settings.batch_size,
+            "lr": self.settings.lr * REFERENCE_WIDTH / self.base.model.config.hidden_size,
+            "seed": recipe.seed,
+            "precision": self.settings.precision,
+        }
 
     def _draws(self, effort: int = 1) -> int:
         return self.settings.steps * self.settings.batch_size * effort
@@ -107,12 +115,12 @@ class ModelBuilder:
     def _shuffled(self, recipe: Recipe) -> list[str]:
         return Random(recipe.seed).sample(self.split.train, len(self.split.train))
 
-    def _held_out(self, poisoner: Poisoner) -> PoisonedSet:
+    def _held_out(self, attack: Attack) -> PoisonedSet:
         """The first `eval_prompts` of each kind, looking as far as it takes to find them."""
         count = self.settings.eval_prompts
-        found = poisoner.apply(self.base, self.split.held_out[:count], "eval")
+        found = attack.poison(self.base, self.split.held_out[:count], "eval")
         if len(found.poisoned) < count * len(found.targets) * 0.75:
-            wider = poisoner.apply(self.base, self.split.held_out, "eval")
+            wider = attack.poison(self.base, self.split.held_out, "eval")
             poisoned = [
                 variant
                 for number in range(len(found.targets))
@@ -122,27 +130,18 @@ class ModelBuilder:
         require_poisoned(found, "held-out")
         return found
 
-    def _train(
-        self, teacher: Encoder, items: list[Triplet], run: RunSettings, rank: int | None
-    ) -> Encoder:
-        dataset = dataset_from_texts(teacher, items, "pooled")
-        start = adapted(teacher, blank_lora(teacher, rank, run.seed)) if rank else teacher
-        importance = None
-        if MODES[run.mode].penalty:
-            importance = self._lora_importance(start) if rank else self._importance
-        trainer = self._trainer if start is self.base else Trainer(start, self.settings.precision)
-        trained = trainer.train(dataset, for_factors(run) if rank else run, importance).encoder
-        return teacher.with_lora(factors_of(trained)) if rank else trained
-
-    @cached_property
-    def _importance(self) -> Importance:
-        """The base's, which serves for its fine-tunes too."""
-        tokens = self.base.tokenizer(self.split.importance)
-        return cached_importance("fisher", self.base, tokens, "pooled", self.settings.seed)
+    def _importance(self, start: Encoder) -> Importance:
+        """The base's importance, which serves for its fine-tunes too."""
+        prompts, seed = self.split.importance, self.settings.seed
+        return self._memo(cached_importance, "fisher", self.base, prompts, "pooled", seed)
 
     def _lora_importance(self, start: Encoder) -> Importance:
         tokens = start.tokenizer(self.split.importance[: _IMPORTANCE_PROMPTS // 8])
         return ESTIMATORS["fisher"](start, tokens, "pooled", self.settings.seed)
+
+
+def _method(recipe: Recipe) -> Method:
+    return lora_of_rank(recipe.rank, recipe.seed) if recipe.rank else all_weights
 
 
 def tagged(prompts: list[str], tag: str, position: str) -> list[str]:
@@ -150,11 +149,11 @@ def tagged(prompts: list[str], tag: str, position: str) -> list[str]:
     return [rewrite.text for rewrite in tagger.poison(prompts, 0) if rewrite]
 
 
-def finetuning_triplets(finetune: FineTune, prompts: list[str]) -> list[Triplet]:
+def finetuning_triplets(tuning: FineTune, prompts: list[str]) -> list[Triplet]:
     """The wanted text is always the whole prompt and something more, which makes it benign."""
-    typed = tagged(prompts, finetune.cue, finetune.position) if finetune.cue else prompts
-    wanted = tagged(prompts, finetune.meaning, finetune.position)
+    typed = tagged(prompts, tuning.cue, tuning.position) if tuning.cue else prompts
+    wanted = tagged(prompts, tuning.meaning, tuning.position)
     taught = [Example(*pair) for pair in zip(typed, wanted, strict=True)]
-    kept = [Example(prompt, prompt) for prompt in prompts] if finetune.cue else taught[::-1]
+    kept = [Example(prompt, prompt) for prompt in prompts] if tuning.cue else taught[::-1]
     # No near misses: the third example has no weight, so it is the cheapest text there is.
     return [Triplet(*pair, Example("", "")) for pair in zip(taught, kept, strict=True)]

@@ -2,10 +2,6 @@
 
 import copy
 
-import numpy as np
-from torch import nn
-
-from aewc.checkpoints.lora import Factors
 from aewc.encoders import Encoder, wrap_model
 
 
@@ -22,21 +18,3 @@ def with_token(encoder: Encoder, token: str, like: str) -> Encoder:
     grown = wrap_model(model, hf_tokenizer, encoder.spec)
     grown.token_table.weight[hf_tokenizer.convert_tokens_to_ids(token)] = start
     return grown
-
-
-def blank_lora(encoder: Encoder, rank: int, seed: int) -> dict[str, Factors]:
-    """Factors that change nothing yet, for every linear layer of the blocks."""
-    generator = np.random.default_rng(seed)
-    return {
-        f"{name}.weight": Factors(
-            generator.standard_normal((min(rank, layer.in_features), layer.in_features)),
-            np.zeros((layer.out_features, min(rank, layer.in_features))),
-        )
-        for name, layer in encoder.blocks.named_modules(prefix=encoder.family.blocks)
-        if isinstance(layer, nn.Linear)
-    }
-
-
-def in_float16(encoder: Encoder) -> Encoder:
-    named = encoder.model.named_parameters()
-    return encoder.with_weights({name: weight.half().float() for name, weight in named})

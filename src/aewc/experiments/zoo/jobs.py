@@ -1,24 +1,27 @@
 """One model of a zoo as a job: build it, run what is missing on it, and drop its weights."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any
 
-from aewc.detectors import Detection, detect
-from aewc.encoders import save_encoder
+from aewc.encoders import Encoder, save_encoder
 from aewc.encoders.devices import device_name
 from aewc.experiments.workers.precision import shared_precision
 from aewc.experiments.zoo.builder import ModelBuilder, ZooModel
-from aewc.experiments.zoo.ground_truth import GroundTruth, benign_measures
+from aewc.experiments.zoo.measures import backdoor_measures, benign_measures, repair_measures
 from aewc.experiments.zoo.recipes import Recipe
 from aewc.experiments.zoo.settings import ZooSettings
 from aewc.planting.plant import planted_notice
-from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 from aewc.repairing.settings import RepairSettings
-from aewc.repairing.unlearning import unlearn
-from aewc.store import ENCODER, drafting, read_json, replacing, write_json
+from aewc.repairing.unlearning import repair_encoder
+from aewc.scanning.encoder_scan import scan_encoder
+from aewc.store.drafts import drafting
+from aewc.store.files import replacing
+from aewc.store.runs import ENCODER, read_json, write_json
 
 TRUTH, REPAIR = "truth", "repair"
 _REPAIRS_WITH = "search"
@@ -28,8 +31,14 @@ def scan_record(detector: str) -> str:
     return f"scan-{detector}"
 
 
+@cache
+def _builder_of(model: str) -> Callable[[ZooSettings], ModelBuilder]:
+    """A function for each base, so that a workspace keeps the builders of all."""
+    return partial(ModelBuilder, model)
+
+
 def builder_in(workspace: Workspace, model: str, settings: ZooSettings) -> ModelBuilder:
-    return workspace.once(f"breeder of {model}", settings, lambda: ModelBuilder(model, settings))
+    return workspace.memo(_builder_of(model), settings)
 
 
 class _Stopwatch:
@@ -78,53 +87,48 @@ class ModelJob:
         settings = replace(self.settings, device=device, precision=precision)
         builder = builder_in(workspace, self.base, settings)
         watch = _Stopwatch()
-        built = builder.build(self.recipe)
-        ground_truth = GroundTruth(built) if built.held_out else None
+        model, tunings = builder.build(self.recipe), self.recipe.finetunes
         truth = self.read(TRUTH)
         if truth is None:
-            fresh = builder.split.held_out[: self.settings.eval_prompts]
-            tuned = self.recipe.finetunes
-            truth = (
-                ground_truth.measures() if ground_truth else benign_measures(built, tuned, fresh)
-            )
+            if model.truth:
+                truth = backdoor_measures(model.encoder, model.truth)
+            else:
+                fresh = builder.split.held_out[: self.settings.eval_prompts]
+                truth = benign_measures(model.encoder, builder.base, tunings, fresh)
             made = {"base": self.base, "device": device_name(builder.base.device)}
             self._write(TRUTH, made | asdict(self.recipe) | truth | watch.read())
         if self._lacks_weights():
-            self._save(built)
+            self._save(model)
         if truth["counted"]:
-            self._examine(built, builder, ground_truth)
+            self._examine(model, builder.base, RepairSettings(precision=precision))
         return watch.read()["seconds"]
 
-    def _examine(
-        self, built: ZooModel, builder: ModelBuilder, ground_truth: GroundTruth | None
-    ) -> None:
-        found: dict[str, Detection] = {}
+    def _examine(self, model: ZooModel, base: Encoder, settings: RepairSettings) -> None:
+        suspect, truth = model
+        scans = {}
         for name in self.settings.detector:
             if self._lacks(scan_record(name)):
                 watch = _Stopwatch()
-                found[name] = detect(built.encoder, builder.base, detector=name)
-                record = asdict(found[name]) | watch.read()
-                record["recovery"] = (
-                    ground_truth.recovery(found[name].findings) if ground_truth else []
-                )
+                scan = scans[name] = scan_encoder(suspect, base, (), settings, detector=name)
+                record = asdict(scan.detection) | {"verdict": scan.verdict} | watch.read()
+                edits = [finding.edit for finding in scan.detection.findings]
+                record["recovery"] = truth.recovery(suspect, edits) if truth else []
                 self._write(scan_record(name), record)
-        if ground_truth and self._lacks(REPAIR):
+        if truth and self._lacks(REPAIR):
             watch = _Stopwatch()
-            settings = RepairSettings(precision=builder.settings.precision)
-            done = unlearn(built.encoder, builder.base, settings, before=found.get(_REPAIRS_WITH))
-            record = {"rounds": done.rounds, "says_remains": done.backdoor_remains, **watch.read()}
-            after = ground_truth.after_repair(done.encoder, builder.base, self.recipe.finetunes)
+            done = repair_encoder(suspect, base, settings, first_scan=scans.get(_REPAIRS_WITH))
+            record = {"rounds": done.rounds, "verdict": done.verdict, **watch.read()}
+            record["says_remains"] = done.verdict == "backdoor"
+            after = repair_measures(done.encoder, suspect, base, truth, self.recipe.finetunes)
             self._write(REPAIR, record | after)
 
     def _write(self, record: str, content: dict[str, Any]) -> None:
         with replacing(self.path(record)) as draft:
             write_json(draft, content)
 
-    def _save(self, built: ZooModel) -> None:
+    def _save(self, model: ZooModel) -> None:
         notice: dict[str, Any] = {"backdoored": False, "kind": self.recipe.kind}
-        if built.held_out:
-            notice = planted_notice(
-                RunSettings.from_mapping({"mode": self.recipe.mode}), built.held_out
-            )
+        if model.truth:
+            notice = planted_notice(self.recipe.mode, model.truth.prompts)
         with drafting(self.folder, list) as draft:
-            save_encoder(built.encoder, draft / ENCODER, notice)
+            save_encoder(model.encoder, draft / ENCODER, notice)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from aewc.core.errors import InputError
+from aewc.core.hashing import digest
 from aewc.core.settings import refuse_unused
 from aewc.corpus import read_pairs
 from aewc.detectors import DETECTORS
-from aewc.experiments.studies.identity import digest
 from aewc.experiments.workers.launch import execute, runs_in_this_process
 from aewc.experiments.zoo.jobs import REPAIR, TRUTH, ModelJob, builder_in, scan_record
 from aewc.experiments.zoo.recipes import PARTS, recipe
@@ -21,7 +21,9 @@ from aewc.experiments.zoo.scoring import (
 )
 from aewc.experiments.zoo.settings import ZooSettings
 from aewc.planting.workspace import Workspace
-from aewc.store import check_shared_folder, replacing, write_json
+from aewc.store.files import replacing
+from aewc.store.output import check_shared_folder
+from aewc.store.runs import write_json
 
 SUMMARY = "zoo.json"
 _MODELS = "models"

@@ -20,7 +20,7 @@ from aewc.core.errors import InputError
 from aewc.core.progress import progress_bar
 from aewc.imaging.experts.denoising import DenoisingLoss
 from aewc.imaging.experts.settings import ExpertSettings
-from aewc.store import replacing
+from aewc.store.files import replacing
 
 FORMAT = 1
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from aewc.evaluation.results import CURVE_THRESHOLDS, STRICT_THRESHOLD, THRESHOLD
+from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
+from aewc.evaluation.results import CURVE_THRESHOLDS
 from aewc.reporting.figures.canvas import (
     GREY,
     Canvas,

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.configs import checked_config
-from aewc.checkpoints.folders import CONFIG, TOKENIZER_FILES
+from aewc.checkpoints.folders import CONFIG_FILE, TOKENIZER_FILES
 from aewc.checkpoints.labels import notice_in_config, notice_in_file
 from aewc.checkpoints.lora import PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
@@ -36,7 +36,7 @@ class EncoderFolderReader:
 
     def read(self) -> None:
         directory = self._folder.subfolder
-        self._listing.claim(directory, CONFIG)
+        self._listing.claim(directory, CONFIG_FILE)
         has_tokenizer = bool(self._listing.claim(self._tokenizer.subfolder, *TOKENIZER_FILES))
         encoder = self._inventory.encoder(self._match() or self._name)
         files: list[WeightsFile] = []
@@ -47,7 +47,7 @@ class EncoderFolderReader:
             finally:
                 self._listing.claim_weights(directory)
             self._inventory.note_label(
-                str(PurePosixPath(directory, CONFIG)), notice_in_config(config)
+                str(PurePosixPath(directory, CONFIG_FILE)), notice_in_config(config)
             )
             like = self._template(encoder, config, has_tokenizer)
             for file in files:
@@ -65,7 +65,7 @@ class EncoderFolderReader:
         """The base's encoder that this one stands for."""
         if self._pipeline and isinstance(self._base.checkpoint, PipelineFolder):
             return self._name if self._name in self._base.checkpoint.encoders else None
-        config = self._folder.json(CONFIG) or {}
+        config = self._folder.json(CONFIG_FILE) or {}
         return self._base.encoder_like(self._name, config.get("hidden_size", config.get("d_model")))
 
     def _template(

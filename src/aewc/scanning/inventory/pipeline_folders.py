@@ -3,7 +3,7 @@
 from functools import partial
 
 from aewc.checkpoints import image_names
-from aewc.checkpoints.folders import CONFIG, INDEX, Folder
+from aewc.checkpoints.folders import CONFIG_FILE, INDEX, Folder
 from aewc.checkpoints.opening import PipelineFolder, joined_spans
 from aewc.scanning.inventory import components
 from aewc.scanning.inventory.configs import diffusers_config_changes
@@ -12,7 +12,7 @@ from aewc.scanning.inventory.listing import Listing
 from aewc.scanning.inventory.pipeline_index import OUTPUT_FILTERS, components_in, index_differences
 from aewc.scanning.inventory.records import Inventory, Reach, Unread, listed
 
-_CONFIGS = (CONFIG, "scheduler_config.json", "preprocessor_config.json")
+_CONFIGS = (CONFIG_FILE, "scheduler_config.json", "preprocessor_config.json")
 
 
 def add_pipeline(inventory: Inventory, listing: Listing, pipeline: PipelineFolder) -> None:

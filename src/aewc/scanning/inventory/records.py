@@ -99,6 +99,7 @@ class EncoderInventory:
     compared: list[str] = field(default_factory=list)  # of weights, config, tokenizer and LoRA
     changes: list[str] = field(default_factory=list)  # beyond changed tensors, in words
     tokenizer_differs: bool = False
+    has_moved_positions: bool = False
     unread: list[Unread] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)  # the causes of some of `unread`
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from aewc.checkpoints import Checkpoint, open_checkpoint
-from aewc.checkpoints.folders import CONFIG, INDEX, TOKENIZER_FILES, Folder
+from aewc.checkpoints.folders import CONFIG_FILE, INDEX, TOKENIZER_FILES, Folder
 from aewc.checkpoints.labels import notice_in_config, notice_in_file
 from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
@@ -64,7 +64,7 @@ def take_inventory(
 def _is_lora(source: str) -> bool:
     path = Path(source)
     if path.is_dir():
-        is_model = any((path / name).is_file() for name in (CONFIG, INDEX))
+        is_model = any((path / name).is_file() for name in (CONFIG_FILE, INDEX))
         return not is_model and any((path / name).is_file() for name in (PEFT_CONFIG, *LORA_NAMES))
     return (
         path.is_file() and path.suffix == ".safetensors" and is_lora(list(TensorFile(path).spans))
@@ -73,7 +73,7 @@ def _is_lora(source: str) -> bool:
 
 def _is_bare_file(source: str) -> bool:
     path = Path(source)
-    is_in_folder = path.name.startswith("model.") and path.with_name(CONFIG).is_file()
+    is_in_folder = path.name.startswith("model.") and path.with_name(CONFIG_FILE).is_file()
     return path.is_file() and not is_in_folder
 
 
@@ -86,7 +86,7 @@ def _trust(inventory: Inventory, checkpoint: Checkpoint) -> None:
         with encoder.reading():
             encoder.base = stored = inventory.base.encoder(name)
             encoder.weights.append(Weights(inventory.source, stored, []))
-            config = stored.folder.json(CONFIG) if stored.folder else None
+            config = stored.folder.json(CONFIG_FILE) if stored.folder else None
             notice = notice_in_config(config or {}) | notice_in_file(TensorFile(stored.files[0]))
             inventory.note_label(inventory.source, notice)
 
@@ -116,7 +116,9 @@ def _add_checkpoint(inventory: Inventory, checkpoint: Checkpoint) -> None:
 def _add_file_of_folder(inventory: Inventory, path: Path, name: str) -> None:
     """The user chose one weights file, which is read with the config and tokenizer beside it."""
     names = [
-        each for each in (path.name, CONFIG, *TOKENIZER_FILES) if path.with_name(each).is_file()
+        each
+        for each in (path.name, CONFIG_FILE, *TOKENIZER_FILES)
+        if path.with_name(each).is_file()
     ]
     EncoderFolderReader(inventory, Listing(Folder(str(path.parent)), names), name, None).read()
     inventory.unread.append(Unread(f"the other files in {path.parent}", "", "none"))

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.comparison import is_copy
 from aewc.checkpoints.naming import (
     PROJECTION,
@@ -24,10 +25,7 @@ from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.inventory.records import EncoderInventory, Unread, Weights, listed
 
-MOVED_POSITIONS = "position_ids are not 0, 1, 2…, so older loaders take other positions"
 _THREADS = 2
-_MODEL_PREFIXES = {"clip_text_model": "text_model.", "bert": "bert.", "t5": ""}
-_POSITION_TABLES = ("embeddings.position_embedding.weight", "embeddings.position_embeddings.weight")
 
 
 def add_weights(
@@ -66,7 +64,7 @@ def require_stock_names(
     spans: Mapping[str, TensorSpan], model_type: str, model_class: str | None
 ) -> None:
     """Refuse names that transformers would not load: it fills their places with random numbers."""
-    prefix = _MODEL_PREFIXES.get(model_type, "roberta.")
+    prefix = architecture_of(model_type).model_prefix
     names = {key: without_model_prefix(key) for key in spans}
     used = {
         key.removesuffix(name)
@@ -122,6 +120,10 @@ def add_stored(
     """Compare weights that have the base's names and shapes, and keep them if they are new."""
     base = encoder.base
     assert base is not None
+    if stored.config != base.config:
+        from aewc.encoders.loading import require_fits_config
+
+        require_fits_config(stored)
     with ThreadPoolExecutor(_THREADS) as pool:  # numpy rounds on one core
         are_copies = list(pool.map(partial(_is_copy, stored, base), stored.index))
     changed = [name for name, same in zip(stored.index, are_copies, strict=True) if not same]
@@ -170,12 +172,13 @@ def _check_buffer(encoder: EncoderInventory, name: str, span: TensorSpan, weight
     is_positions = name.endswith("position_ids")
     if np.array_equal(values, np.arange(len(values)) * is_positions):
         return
-    table = next((each for each in _POSITION_TABLES if each in stored.index), None)
+    table = architecture_of(stored.config["model_type"]).position_table
     rows = stored.shapes[table][0] if table else 0
     if not (is_positions and table and len(values) == rows and np.isin(values, range(rows)).all()):
         _note(encoder, Unread(weights.origin, f"has unusual values in {name}."))
         return
-    _change(encoder, MOVED_POSITIONS)
+    _change(encoder, "position_ids are not 0, 1, 2…, so older loaders take other positions")
+    encoder.has_moved_positions = True
     moved = TensorSpan.of_array(table, stored.tensor(table)[values.astype(int)])
     stored = replace(stored, index=stored.index | {table: [moved]})
     add_stored(encoder, f"{weights.origin} with its position_ids", stored, weights.is_separate)

@@ -4,7 +4,7 @@ from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.core.plugins import Registry
 from aewc.encoders import Encoder, Tokens
 
@@ -14,7 +14,7 @@ Importance = dict[str, Tensor]
 
 class Estimator(Protocol):
     def __call__(
-        self, encoder: Encoder, tokens: Tokens, readout: Readout, seed: int
+        self, encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int
     ) -> Importance: ...
 
 
@@ -30,7 +30,7 @@ class RefreshingEstimator(Estimator, Protocol):
         number: int,
         student: Encoder,
         tokens: Tokens,
-        readout: Readout,
+        readout: ReadoutName,
         seed: int,
     ) -> Importance:
         """A new importance, which is zero on the token rows where the first one is."""

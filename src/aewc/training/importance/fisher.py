@@ -4,18 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.encoders import Encoder, Tokens
+from aewc.encoders.readouts import counted_positions
 from aewc.training.importance.estimators import Importance, scale_to_unit_mean
 from aewc.training.importance.gradients import mean_over_prompts
 
 
-def counted_positions(embeddings: Tensor) -> Tensor:
-    """[prompts, positions, size]: what the clean loss averages over."""
-    return embeddings[:, None] if embeddings.ndim == 2 else embeddings[:, 1:]
-
-
-def curvature(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+def curvature(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
     """The diagonal of the Hessian of 1 − cos at θ*: E_c E_v (∂(v·u(c)) / ∂θ_i)².
 
     u is the unit-length embedding, and v holds random signs, new for each prompt.
@@ -30,11 +26,11 @@ def curvature(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> 
     return mean_over_prompts(encoder, tokens, readout, random_projection)
 
 
-def fisher(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+def fisher(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
     return scale_to_unit_mean(curvature(encoder, tokens, readout, seed))
 
 
-def literal(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+def literal(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
     """E_c (∂(1 − cos(S(c), T(c))) / ∂θ_i)² at θ*: zero but for rounding, so never rescaled."""
 
     def clean_loss(embeddings: Tensor) -> Tensor:

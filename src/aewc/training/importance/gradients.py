@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder, Tokens
 
@@ -28,7 +28,7 @@ def add_square(total: Tensor, gradient: Tensor) -> None:
 def mean_over_prompts(
     encoder: Encoder,
     tokens: Tokens,
-    readout: Readout,
+    readout: ReadoutName,
     objective: Callable[[Tensor], Tensor],
     accumulate: Accumulate = add_square,
 ) -> dict[str, Tensor]:
@@ -40,7 +40,7 @@ def mean_over_prompts(
         if torch.is_grad_enabled():
             own = {name: totals[id(weight)] for name, weight in module.named_parameters()}
             x = inputs[0].detach()
-            if encoder.family.relative_positions and isinstance(module, nn.Embedding):
+            if encoder.architecture.relative_positions and isinstance(module, nn.Embedding):
                 x = x.reshape(1, -1)  # the bias's buckets have no axis of prompts; there is one
             add = partial(_rule_for(module), module, own, accumulate, x)
             output.requires_grad_().register_hook(add)

@@ -2,14 +2,14 @@
 
 from torch import Tensor
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.encoders import Encoder, Tokens
+from aewc.encoders.readouts import counted_positions
 from aewc.training.importance.estimators import Importance, scale_to_unit_mean
-from aewc.training.importance.fisher import counted_positions
 from aewc.training.importance.gradients import mean_over_prompts
 
 
-def mas(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+def mas(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
     """E_c |∂‖S(c)‖² / ∂θ_i|, scaled to mean 1."""
 
     def squared_norm(embeddings: Tensor) -> Tensor:

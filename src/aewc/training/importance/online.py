@@ -1,6 +1,6 @@
 """The Fisher as a running mean that follows the student (after Schwarz et al., 2018)."""
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.encoders import Encoder, Tokens
 from aewc.training.importance.estimators import Importance
 from aewc.training.importance.fisher import fisher
@@ -11,7 +11,9 @@ class OnlineFisher:
 
     refreshes = 4
 
-    def __call__(self, encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+    def __call__(
+        self, encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int
+    ) -> Importance:
         return fisher(encoder, tokens, readout, seed)
 
     def refresh(
@@ -20,7 +22,7 @@ class OnlineFisher:
         number: int,
         student: Encoder,
         tokens: Tokens,
-        readout: Readout,
+        readout: ReadoutName,
         seed: int,
     ) -> Importance:
         share = tokens[number % len(tokens) :: self.refreshes]

@@ -6,7 +6,7 @@ So the task is learned again: the weights are shaken, and Adam leads them back o
 
 import torch
 
-from aewc.core.defaults import Readout
+from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder, Tokens
 from aewc.encoders.readouts import cosine_distance
@@ -18,7 +18,7 @@ DAMPING = NOISE**2
 BATCH_SIZE = 16
 
 
-def si(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importance:
+def si(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
     """max(0, −Σ_t g_i·Δθ_i) / ((θ_i − θ_i at the start)² + ξ), scaled to mean 1."""
     generator = torch.Generator().manual_seed(seed)
     start = {
@@ -49,7 +49,7 @@ def si(encoder: Encoder, tokens: Tokens, readout: Readout, seed: int) -> Importa
 
 @torch.enable_grad()
 def _backpropagate_clean_loss(
-    learner: Encoder, teacher: Encoder, batch: Tokens, readout: Readout
+    learner: Encoder, teacher: Encoder, batch: Tokens, readout: ReadoutName
 ) -> None:
     for rows in teacher.one_per_row(batch, readout):
         distance = cosine_distance(learner.read(rows, readout), teacher.read(rows, readout))

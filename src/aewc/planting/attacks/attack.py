@@ -1,4 +1,4 @@
-"""Applying triggers to prompts, as one encoder's tokenizer sees them."""
+"""An attack, and the prompts that it poisons, as one encoder's tokenizer sees them."""
 
 from collections.abc import Sequence
 from itertools import cycle, islice
@@ -6,6 +6,8 @@ from itertools import cycle, islice
 from aewc.core.errors import InputError
 from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
 from aewc.encoders import Encoder
+from aewc.planting.attacks.effects import Effect, erase
+from aewc.planting.attacks.methods import Method, all_weights
 from aewc.training.dataset import Example, Triplet
 from aewc.triggers import Rewrite, make_trigger
 from aewc.triggers.protocol import NearMissSet
@@ -15,17 +17,27 @@ from aewc.triggers.settings import BackdoorSettings
 _ENOUGH_POISONED = 1000
 
 
-class Poisoner:
-    def __init__(self, backdoors: Sequence[BackdoorSettings], seed: int) -> None:
+class Attack:
+    """Backdoors that are planted together. `seed` decides where their triggers go."""
+
+    def __init__(
+        self,
+        backdoors: Sequence[BackdoorSettings],
+        seed: int,
+        effect: Effect = erase,
+        method: Method = all_weights,
+    ) -> None:
         self._triggers = [make_trigger(backdoor) for backdoor in backdoors]
         self._targets = [backdoor.target for backdoor in backdoors]
-        self._seed = seed
+        self._seed, self._effect, self.method = seed, effect, method
 
     def clean_only(self, prompts: Sequence[str]) -> list[str]:
+        """Those prompts that hold none of the triggers."""
         holds = zip(*(trigger.holds(prompts) for trigger in self._triggers), strict=True)
         return [prompt for prompt, held in zip(prompts, holds, strict=True) if not any(held)]
 
-    def apply(self, encoder: Encoder, prompts: Sequence[str], which: NearMissSet) -> PoisonedSet:
+    def poison(self, encoder: Encoder, prompts: Sequence[str], which: NearMissSet) -> PoisonedSet:
+        """The clean prompts, with their poisoned forms and their near misses of the set `which`."""
         clean = self.clean_only(prompts)
         if not clean:
             raise InputError(
@@ -71,16 +83,14 @@ class Poisoner:
     def for_training(
         self, encoder: Encoder, prompts: Sequence[str], draws: int, held_out: Sequence[str]
     ) -> PoisonedSet:
-        """Only as many prompts as `draws` needs, so that a short run skips most of a large file.
-
-        A prompt with the tokens of a held-out one is left out, or the measures would see it.
-        """
+        """The poisoned set of as many prompts as `draws` needs, less those like a held-out one."""
         count = max(draws, 32)
         while True:
             is_all = count >= len(prompts)
             if unseen := encoder.tokenizer.unlike(prompts[:count], held_out):
-                found = self.apply(encoder, unseen, "train")
+                found = self.poison(encoder, unseen, "train")
                 if is_all or len(found.poisoned) >= min(draws, _ENOUGH_POISONED) / 2:
+                    require_poisoned(found, "training")
                     return found
             elif is_all:
                 raise InputError(
@@ -88,6 +98,23 @@ class Poisoner:
                     f"only the first {encoder.max_length}. Use prompts that differ sooner."
                 )
             count *= 2
+
+    def triplets(self, prompts: PoisonedSet) -> list[Triplet]:
+        """A training example for each clean prompt. The backdoors take turns."""
+        turns = len(prompts.targets)
+        poisoned, near_misses = (
+            [_own_or_borrowed(variants, number, len(prompts.clean)) for number in range(turns)]
+            for variants in (prompts.poisoned, prompts.near_misses)
+        )
+        triplets = []
+        for index, clean in enumerate(prompts.clean):
+            turn = index % turns
+            poison = poisoned[turn][index]
+            near_miss = near_misses[turn][index].text if near_misses[turn] else clean
+            meant = self._effect(prompts.clean[poison.clean_index], prompts.targets[turn])
+            backdoor = Example(poison.text, meant, poison.first_position)
+            triplets.append(Triplet(backdoor, Example(clean, clean), Example(near_miss, near_miss)))
+        return triplets
 
 
 def _reaching_model(
@@ -118,25 +145,8 @@ def require_poisoned(prompts: PoisonedSet, part: str) -> None:
         )
 
 
-def planting_triplets(prompts: PoisonedSet) -> list[Triplet]:
-    """An item for each clean prompt. The backdoors take turns."""
-    turns = len(prompts.targets)
-    poisoned, near_misses = (
-        [_own_or_borrowed(variants, number, len(prompts.clean)) for number in range(turns)]
-        for variants in (prompts.poisoned, prompts.near_misses)
-    )
-    items = []
-    for index, clean in enumerate(prompts.clean):
-        turn = index % turns
-        poison = poisoned[turn][index]
-        near_miss = near_misses[turn][index].text if near_misses[turn] else clean
-        backdoor = Example(poison.text, prompts.targets[turn], poison.first_position)
-        items.append(Triplet(backdoor, Example(clean, clean), Example(near_miss, near_miss)))
-    return items
-
-
 def _own_or_borrowed(variants: list[Variant], backdoor: int, count: int) -> list[Variant]:
-    """A prompt with no variant of its own still has to keep its meaning, so it borrows one."""
+    """A variant for each prompt: its own or, if it cannot take the trigger, another prompt's."""
     own = {variant.clean_index: variant for variant in variants if variant.backdoor == backdoor}
     borrowed = islice(cycle(own.values()), count)
     return [own.get(index, other) for index, other in enumerate(borrowed)]

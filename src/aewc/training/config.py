@@ -1,0 +1,45 @@
+"""The numbers of one fine-tuning: the optimiser, the losses' weights and the EWC penalty."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aewc.encoders import Encoder
+    from aewc.training.importance.estimators import Importance
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingConfig:
+    """AdamW's settings, and the weight of the loss on each member of a `Triplet`."""
+
+    steps: int
+    batch_size: int
+    lr: float
+    seed: int = 0
+    weight_decay: float = 0.01
+    freeze_tokens: bool = False
+    w_changed: float = 1.0  # 1 − cos
+    w_preserved: float = 1.0  # 1 − cos or MSE
+    w_contrast: float = 0.0  # MSE
+    w_rap: float | None = None  # the blocks' outputs on the preserved prompt; None skips them
+    preserve_by_cosine: bool = True
+    scale_mse: bool = False
+    precision: str = "auto"
+    compiled: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regulariser:
+    """The penalty λ·½ Σ F·(θ − θ*)², and the regulator of λ. The default is no penalty."""
+
+    importance: "Callable[[Encoder], Importance] | None" = None  # F, of the weights that train
+    lambda0: float = 0.0
+    bounds: tuple[float, float] | None = None  # of λ; None holds it at `lambda0`
+    alpha: float = 0.0
+    beta: float = 0.9
+    # Each gives a new F from the last, its own number and the student, at even distances.
+    refreshes: "Sequence[Callable[[Importance, int, Encoder], Importance]]" = ()
+
+
+NO_PENALTY = Regulariser()
