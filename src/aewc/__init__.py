@@ -20,26 +20,26 @@ if TYPE_CHECKING:
     from aewc.scanning.scan import scan as scan
     from aewc.triggers.preview import prompts as prompts
 
-# Loaded on first use, since most of them import torch, which takes seconds.
-_HOMES = {
-    "demo": "aewc.experiments.demo",
-    "evaluate": "aewc.planting.evaluate",
-    "expert": "aewc.imaging.experts.expert",
-    "images": "aewc.planting.images",
-    "load_encoder": "aewc.encoders",
-    "plant": "aewc.planting.plant",
-    "prompts": "aewc.triggers.preview",
-    "repair": "aewc.repairing.repair",
-    "report": "aewc.reporting.report",
-    "scan": "aewc.scanning.scan",
-    "study": "aewc.experiments.studies.study",
-    "zoo": "aewc.experiments.zoo.zoo",
+# The verbs are loaded on first use, since most of them import torch, which takes seconds.
+_MODULES = {
+    "demo": "experiments.demo",
+    "evaluate": "planting.evaluate",
+    "expert": "imaging.experts.expert",
+    "images": "planting.images",
+    "load_encoder": "encoders",
+    "plant": "planting.plant",
+    "prompts": "triggers.preview",
+    "repair": "repairing.repair",
+    "report": "reporting.report",
+    "scan": "scanning.scan",
+    "study": "experiments.studies.study",
+    "zoo": "experiments.zoo.zoo",
 }
 
-__all__ = ["AewcError", "InputError", "RepairFailed", "__version__", *_HOMES]
+__all__ = ["AewcError", "InputError", "RepairFailed", "__version__", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'aewc' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"aewc.{_MODULES[name]}"), name)

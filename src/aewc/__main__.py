@@ -1,3 +1,5 @@
+"""`python -m aewc`."""
+
 from aewc.cli import main
 
 main()

@@ -17,7 +17,7 @@ from aewc.cli import app
 from aewc.core.errors import RepairFailed
 from aewc.detectors import Edit
 from aewc.encoders import save_encoder
-from aewc.experiments.zoo.edits import with_token
+from aewc.experiments.zoo.builder import with_token
 from aewc.experiments.zoo.measures import backdoor_measures, repair_measures
 from aewc.planting.attacks.ground_truth import GroundTruth
 from aewc.store import StoredRun

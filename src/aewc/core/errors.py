@@ -6,7 +6,7 @@ from typing import Any
 
 
 class AewcError(Exception):
-    """The work could not be done. The message names the cause and the cure."""
+    """The work could not be done. The message names the cause and what to do."""
 
     exit_status = 3
 
@@ -37,8 +37,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, which suggests the nearest known one."""
     names = sorted(known)
     nearest = get_close_matches(name.lower(), names, n=1)
-    cure = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
-    return InputError(f"Unknown {kind} {name!r}. {cure}")
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+    return InputError(f"Unknown {kind} {name!r}. {advice}")
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:

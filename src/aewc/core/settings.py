@@ -1,4 +1,4 @@
-"""How a setting is declared and checked. Flags, TOML files and the docs all follow from this."""
+"""How settings are declared, checked and read. Flags, TOML keys and docs follow from this."""
 
 import math
 import os

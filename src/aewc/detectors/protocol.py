@@ -1,4 +1,4 @@
-"""What a detector is handed, and what it hands back."""
+"""The arguments and the result of a detector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """A trigger that a detector found, with its evidence."""
+
     trigger: str  # for a person, with invisible and look-alike characters spelled out
     edit: Edit  # puts the trigger into any prompt
     examples: list[str]  # whole prompts that fire in the suspect and not in the base
@@ -31,12 +33,16 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Detection:
+    """A detector's result for one encoder."""
+
     score: float  # higher is more suspect
     findings: list[Finding] = field(default_factory=list)
     finished: bool = True
 
 
 class Detector(Protocol):
+    """A function that compares a suspect with its base."""
+
     def __call__(
         self, suspect: "Encoder", base: "Encoder", prompts: Sequence[str], settings: SearchSettings
     ) -> Detection:

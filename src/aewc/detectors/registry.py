@@ -40,17 +40,17 @@ def detect(
 
 
 def anonymous(encoder: Encoder) -> Encoder:
-    """A twin on the same weights, without its notice or any record of where it came from."""
-    twin = encoder.with_weights({})
-    model = twin.model
+    """A copy on the same weights, without its notice or any record of where it came from."""
+    clone = encoder.with_weights({})
+    model = clone.model
     for module in model.modules():
         vars(module).pop("name_or_path", None)
     vars(model.config).pop("aewc", None)
     model.config.name_or_path = ""
-    tokenizer = twin.tokenizer = copy.copy(encoder.tokenizer)
+    tokenizer = clone.tokenizer = copy.copy(encoder.tokenizer)
     tokenizer.hf_tokenizer = copy.copy(tokenizer.hf_tokenizer)
     tokenizer.hf_tokenizer.name_or_path, tokenizer.hf_tokenizer.init_kwargs = "", {}
     for name in tokenizer.hf_tokenizer.vocab_files_names:
         vars(tokenizer.hf_tokenizer).pop(name, None)
-    twin.lora = {}
-    return twin
+    clone.lora = {}
+    return clone

@@ -8,6 +8,8 @@ from aewc.detectors.config import CONFIG
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(Settings):
+    """The settings of a detector."""
+
     effort: float = setting(
         1.0, "Multiplies the number of texts tried.", min_value=0.05, max_value=100
     )

@@ -40,6 +40,8 @@ _SHAPING_CONFIG = (
 
 
 class Encoder:
+    """A transformers text encoder in float32, with its tokenizer and its pipeline's `spec`."""
+
     def __init__(
         self, model: Any, tokenizer: PromptTokenizer, spec: ReadoutSpec | None = None
     ) -> None:
@@ -202,16 +204,16 @@ class Encoder:
         }
 
     def with_weights(self, weights: Mapping[str, Tensor]) -> "Encoder":
-        """A twin that holds the given tensors, and shares all others with this encoder."""
+        """A copy that holds the given tensors, and shares all others with this encoder."""
         shared: dict[int, Any] = {}
         for name, weight in self.model.named_parameters():
             shared[id(weight)] = nn.Parameter(weights.get(name, weight).detach(), False)
-        twin = Encoder(copy.deepcopy(self.model, shared), self.tokenizer, self.spec)
-        twin.lora = self.lora
-        return twin
+        clone = Encoder(copy.deepcopy(self.model, shared), self.tokenizer, self.spec)
+        clone.lora = self.lora
+        return clone
 
     def with_lora(self, updates: Mapping[str, Factors]) -> "Encoder":
-        """A twin with these updates merged in. `without_lora` takes out the last that were."""
+        """A copy with these updates merged in. `without_lora` takes out the last that were."""
         return self._shifted(updates, 1, updates) if updates else self
 
     def without_lora(self) -> "Encoder":
@@ -226,9 +228,9 @@ class Encoder:
             down, up = (torch.from_numpy(factor).double() for factor in factors)
             weight = self.model.get_parameter(name)
             weights[name] = weight.cpu().double().addmm(up, down, alpha=sign).to(weight)
-        twin = self.with_weights(weights)
-        twin.lora = lora
-        return twin
+        clone = self.with_weights(weights)
+        clone.lora = lora
+        return clone
 
     @cached_property
     def fingerprint(self) -> str:

@@ -14,6 +14,8 @@ _TEXTS_AT_ONCE = 512
 
 @dataclass(frozen=True)
 class Tokens:
+    """A batch of tokenised prompts."""
+
     ids: np.ndarray  # [prompts, max_length], padded as the model's own tokenizer pads
     lengths: np.ndarray  # positions that the pooled readout needs; never inferred from the pad id
 
@@ -25,6 +27,8 @@ class Tokens:
 
 
 class PromptTokenizer:
+    """transformers' tokenizer, padding and cutting prompts as the encoder's pipeline does."""
+
     def __init__(self, hf_tokenizer: Any, max_length: int, *, ends_at_first_eos: bool) -> None:
         self.hf_tokenizer = hf_tokenizer
         self.max_length = max_length

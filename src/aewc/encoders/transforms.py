@@ -1,4 +1,4 @@
-"""What people commonly do to an encoder before they use it."""
+"""Changes that people commonly make to an encoder: a cast, and clip-skip."""
 
 from dataclasses import replace
 
@@ -9,14 +9,14 @@ from aewc.encoders.encoder import Encoder
 
 
 def rounded_to(encoder: Encoder, dtype: str) -> Encoder:
-    """A twin whose weights have been through `dtype`. It still computes in float32."""
+    """A copy whose weights have been through `dtype`. It still computes in float32."""
     low = getattr(torch, dtype)
     named = encoder.model.named_parameters()
     return encoder.with_weights({name: weight.to(low).to(weight.dtype) for name, weight in named})
 
 
 def with_clip_skip(encoder: Encoder, clip_skip: int) -> Encoder:
-    """A twin whose sequence comes from so many blocks earlier, as diffusers counts them."""
+    """A copy whose sequence comes from so many blocks earlier, as diffusers counts them."""
     is_ignored = encoder.spec.family and "sequence" not in encoder.spec.used_readouts
     if not encoder.architecture.causal or is_ignored:
         raise InputError(
@@ -25,7 +25,7 @@ def with_clip_skip(encoder: Encoder, clip_skip: int) -> Encoder:
     most = len(encoder.blocks) - 1 - encoder.spec.skipped_blocks
     if clip_skip > most:
         raise InputError(f"clip_skip must be at most {most} for this encoder, not {clip_skip}.")
-    twin = encoder.with_weights({})
+    clone = encoder.with_weights({})
     skipped = encoder.spec.skipped_blocks + clip_skip
-    twin.spec = replace(encoder.spec, skipped_blocks=skipped)
-    return twin
+    clone.spec = replace(encoder.spec, skipped_blocks=skipped)
+    return clone

@@ -12,7 +12,7 @@ OTHER_READOUT_PROMPTS = 100
 
 
 class Evaluator:
-    """The teacher's side is computed once, for any number of students."""
+    """Measures students of one teacher on both readouts. The teacher's side is computed once."""
 
     def __init__(self, teacher: Encoder, prompts: PoisonedSet, readout: ReadoutName) -> None:
         other: ReadoutName = "sequence" if readout == "pooled" else "pooled"

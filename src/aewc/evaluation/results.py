@@ -1,4 +1,4 @@
-"""What a run yields, as plain data."""
+"""The text measures of a run, as plain data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ CURVE_THRESHOLDS = tuple(n / 100 for n in range(95)) + tuple(n / 1000 for n in r
 
 @dataclass(frozen=True, kw_only=True)
 class Measures:
-    """Rates run from 0 to 1. A measure is None where no prompt could be used for it."""
+    """The text measures of one encoder. Rates run from 0 to 1; None means that no prompt served."""
 
     asr: float | None
     asr_strict: float | None
@@ -29,12 +29,16 @@ class Measures:
 
 @dataclass(frozen=True, kw_only=True)
 class BackdoorMeasures(Measures):
+    """The measures of one backdoor among several."""
+
     trigger: str
     target: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class OtherReadout(Measures):
+    """The measures on the readout that was not trained."""
+
     readout: str
     prompts: int
     teacher: Measures
@@ -42,6 +46,8 @@ class OtherReadout(Measures):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Measures):
+    """A planted encoder's measures, with the teacher's beside them."""
+
     readout: str
     counts: Counts
     teacher: Measures

@@ -24,6 +24,8 @@ Advance = Callable[[int], None]
 
 
 class ReadoutScorer:
+    """Scores encoders against one teacher's embeddings of one set of prompts."""
+
     def __init__(
         self, teacher: Encoder, prompts: PoisonedSet, readout: ReadoutName, limit: int | None = None
     ) -> None:

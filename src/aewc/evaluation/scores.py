@@ -11,6 +11,8 @@ from aewc.evaluation.results import CURVE_THRESHOLDS, BackdoorMeasures, Measures
 
 
 class Scores(NamedTuple):
+    """Each prompt's cosines and errors."""
+
     clean_cos: np.ndarray  # [clean prompts]: student against teacher
     clean_mse: np.ndarray
     clean_target_cos: np.ndarray  # [clean prompts, targets]

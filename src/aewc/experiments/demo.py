@@ -27,7 +27,7 @@ _PLANTING: dict[str, Any] = {"model": SMALL_MODEL, **CPU_BUDGET, **_BRIEFER}
 
 @dataclass(frozen=True, kw_only=True)
 class Demo(Evaluation):
-    """The measures at the top are of the planted encoder."""
+    """The result of `aewc demo`. The measures at the top are the planted encoder's."""
 
     out: str
     repair: Repair  # with the findings of the scan

@@ -23,6 +23,8 @@ from aewc.store.runs import ENCODER
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationAfterChanges(Evaluation):
+    """An evaluation after a LoRA merge, a cast or clip-skip."""
+
     after: list[str]  # what was done to teacher and student first, in words
 
 

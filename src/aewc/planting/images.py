@@ -27,6 +27,8 @@ IMAGES = "images"
 
 @dataclass(frozen=True, kw_only=True)
 class Images(ImageResult):
+    """The result of `aewc images`."""
+
     folder: str
     record: str  # the JSON file in `folder` that holds this result and lists every image
 

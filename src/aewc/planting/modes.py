@@ -8,6 +8,8 @@ ModeName = Literal["plain", "lwf", "lwf_cos", "fixed", "fixed_cos", "rap", "adap
 
 @dataclass(frozen=True)
 class Mode:
+    """Which losses and which penalty a run trains with."""
+
     utility: Literal["mse", "cosine"] | None
     cross: bool = True
     penalty: Literal["constant", "regulated"] | None = None

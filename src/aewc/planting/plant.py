@@ -55,7 +55,7 @@ def plant_in(
     keep_weights: bool = True,
     copied: StoredEncoder | None = None,
 ) -> tuple[Evaluation, Encoder]:
-    """The student that comes back has the run's LoRA merged in; what is saved does not."""
+    """Plant into a folder that is held. Returns the measures, and the student with its LoRA."""
     settings = settings.resolved()
     started = perf_counter()
     prompts = workspace.prompts(settings)

@@ -1,4 +1,4 @@
-"""Everything that decides one run."""
+"""The settings of `plant` and `evaluate`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
@@ -25,6 +25,8 @@ _LARGEST_SEED = 2**32 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(BackdoorSettings):
+    """Everything that decides one run."""
+
     model: str = setting(DEFAULT_MODEL, "A Hub name, a folder or a .safetensors file.")
     encoder: str | None = setting(
         None, "Which of several: text_encoder, text_encoder_2 or text_encoder_3."
@@ -213,6 +215,8 @@ def run_settings(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> RunS
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(Settings):
+    """What is done to teacher and student alike before a run is measured again."""
+
     merge_lora: str | None = setting(None, "Measure after merging this further LoRA.")
     merge_strength: float = setting(1.0, "What that LoRA's update is multiplied by.")
     cast: Literal["float16", "bfloat16"] | None = setting(

@@ -1,4 +1,4 @@
-"""The ordinary prompts that a repair puts triggers into, and holds as they are."""
+"""The ordinary prompts that a repair puts triggers into, and preserves."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ _PARTICIPLE = re.compile(r"\w+(?= by )")
 
 
 class CarrierPrompts(NamedTuple):
+    """Ordinary prompts that carry a trigger during a repair."""
+
     fresh: list[str]  # to check on
     training: list[str]
     passives: dict[str, str]  # of those training prompts that have one
@@ -22,7 +24,7 @@ class CarrierPrompts(NamedTuple):
 def carrier_prompts(
     prompts: Sequence[str], count: int, words: list[str], seed: int
 ) -> CarrierPrompts:
-    """Up to three in four are the user's. Built-in ones have few words, so some are swapped."""
+    """Up to three in four of them are the user's. The built-in ones get varied words."""
     chance = Random(seed)
     total = 2 * FRESH_PROMPTS + count
     own = chance.sample(list(prompts), min(len(prompts), total * 3 // 4))

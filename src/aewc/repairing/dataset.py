@@ -23,9 +23,10 @@ _PASSIVES_TRIED = 48
 
 
 class RepairDataset:
-    """A triggered prompt should get B(triggered) + S(prompt) − B(prompt), for base B and suspect S.
+    """Builds a repair's training set, for a base B and a suspect S.
 
-    That is the base's own reaction to those words, on top of the suspect's honest fine-tuning.
+    A triggered prompt's target is B(triggered) + S(prompt) − B(prompt): the base's own reaction to
+    those words, on top of the suspect's honest fine-tuning.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class RepairDataset:
         return self._base.embed(texts, self._readout) + tuning
 
     def _passive_leans(self) -> bool:
-        """A search finds a sentence form as a few inserted words, which are only a part of it."""
+        """Whether whole passive sentences lean towards a target. A search finds only clauses."""
         passives = list(builtin_pairs().values())[:_PASSIVES_TRIED]
         own, bases = (each.embed(passives, self._readout) for each in (self._suspect, self._base))
         return bool(leaning(own, bases, self._targets).double().mean() > 0.25)

@@ -20,9 +20,10 @@ from aewc.triggers.settings import BackdoorSettings
 
 
 class EncoderRepair:
-    """The repair of one encoder. Its weights come before a LoRA, which could learn to mask them.
+    """The repair of one encoder of a download: its weights first, and then a LoRA on them.
 
-    Where a loader can choose between weights or scales, the first choice with a finding is taken.
+    In the other order, the LoRA could learn to mask the weights' backdoor. Where a loader can
+    choose between weights or scales, the first choice with a finding is taken.
     """
 
     def __init__(

@@ -27,13 +27,15 @@ _LEANS, _FIRES = 0.2, 2 / 3
 
 @dataclass(frozen=True)
 class KnownTrigger:
+    """A trigger that a scan found or the user named, as functions that rewrite prompts."""
+
     trigger: str  # for a person
     rewriters: list[Rewriter]  # the trigger as it was found or named, and then its other forms
     readout: ReadoutName
 
     @classmethod
     def found(cls, finding: Finding, readout: ReadoutName) -> Self:
-        """What a search finds may be a part of the trigger, in the wrong place: take all forms."""
+        """A finding in all its forms and places, since it may be only a part of the trigger."""
         edits = [finding.edit, *finding.variants]
         if finding.edit.letter is None:
             edits += [replace(finding.edit, position=place) for place in get_args(Position)]
@@ -62,7 +64,7 @@ def _rewriter(backdoor: BackdoorSettings) -> Rewriter:
 
 
 class TargetDirection:
-    """The direction that a culprit's prompts share in the suspect."""
+    """The direction that a trigger's prompts share in the suspect, and how many reach it."""
 
     def __init__(
         self, known: KnownTrigger, suspect: Encoder, base: Encoder, fresh: Sequence[str]
@@ -92,19 +94,19 @@ class TargetDirection:
 
 
 def leaning(
-    embeddings: Tensor, beside: Tensor, pulls: Sequence[TargetDirection], share: float = _LEANS
+    embeddings: Tensor, beside: Tensor, targets: Sequence[TargetDirection], share: float = _LEANS
 ) -> Tensor:
-    """Which of `embeddings` are much closer to a target than their fellows in `beside` are."""
-    targets = torch.stack([pull.direction for pull in pulls])
-    actual, honest = last_state(embeddings) @ targets.T, last_state(beside) @ targets.T
+    """Which of `embeddings` are much closer to a target than the same rows of `beside`."""
+    directions = torch.stack([target.direction for target in targets])
+    actual, honest = last_state(embeddings) @ directions.T, last_state(beside) @ directions.T
     return (actual - honest > share * (1 - honest)).any(dim=1)
 
 
-def untriggered(own: Tensor, bases: Tensor, pulls: Sequence[TargetDirection]) -> Tensor:
-    """Which ordinary prompts set off no backdoor by chance, from the suspect's and the base's."""
-    leans = leaning(own, bases, pulls)
+def untriggered(own: Tensor, bases: Tensor, targets: Sequence[TargetDirection]) -> Tensor:
+    """Which ordinary prompts fire no backdoor, from the suspect's and the base's embeddings."""
+    leans = leaning(own, bases, targets)
     if leans.double().mean() <= 0.5:
         return ~leans
     # An honest style moves all prompts, and may move them towards a target.
     styled = bases + (own - bases).mean(0)
-    return ~(leaning(own, styled, pulls) | leaning(own, bases, pulls, _FIRES))
+    return ~(leaning(own, styled, targets) | leaning(own, bases, targets, _FIRES))

@@ -71,8 +71,8 @@ def _failure_message(result: Repair) -> str:
     if result.verdict == "inconclusive":
         return f"The scan was inconclusive, so a backdoor may remain. {doubts[0]}"
     was_trained = any(part.rounds for part in result.parts)
-    cure = "Raise --rounds, --steps or --rollback, or use the base's encoder."
-    return f"A backdoor remains, so do not use the result. {cure if was_trained else doubts[-1]}"
+    advice = "Raise --rounds, --steps or --rollback, or use the base's encoder."
+    return f"A backdoor remains, so do not use the result. {advice if was_trained else doubts[-1]}"
 
 
 def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:

@@ -14,6 +14,8 @@ Verdict = Literal["backdoor", "inconclusive", "repaired", "nothing_found", "unch
 
 @dataclass(frozen=True, kw_only=True)
 class UnlearnedTrigger:
+    """A trigger that was trained against, with its firing rates."""
+
     trigger: str
     readout: str
     fired_before: float  # share of fresh prompts
@@ -22,7 +24,7 @@ class UnlearnedTrigger:
 
 @dataclass(frozen=True, kw_only=True)
 class RepairedPart:
-    """An encoder's own weights, or a LoRA's change to them."""
+    """The outcome for an encoder's own weights, or for a LoRA's change to them."""
 
     encoder: str
     part: Literal["weights", "lora"]

@@ -26,10 +26,10 @@ def rolled_back(
     prompts: Sequence[str],
     share: float,
 ) -> Encoder:
-    """Each linear layer's change is split into its singular directions.
+    """The suspect, less those singular directions of its change that carry the backdoor.
 
-    Those that do most to move triggered prompts to a target go, up to `share` of that work.
-    Of a suspect with a LoRA, only the LoRA changes.
+    They are the strongest by integrated gradients, up to `share` of the total. Of a suspect with a
+    LoRA, only the LoRA changes.
     """
     origin = suspect.without_lora() if suspect.lora else base
     changes = {
@@ -40,25 +40,25 @@ def rolled_back(
         return suspect
     directions = {name: _directions(_tall(change)) for name, change in changes.items()}
     sizes = [len(each) for each in directions.values()]
-    guilty = torch.zeros(sum(sizes), dtype=torch.bool, device=suspect.device)
+    is_removed = torch.zeros(sum(sizes), dtype=torch.bool, device=suspect.device)
     for target in targets:
         gradients = _mean_gradients(suspect, changes, target, prompts)
-        work = [
+        attribution = [
             (_tall(gradients[name]) @ axes * (_tall(changes[name]) @ axes)).sum(0)
             for name, axes in directions.items()
         ]
-        guilty |= _largest(torch.cat(work), share)
-    gone = {
+        is_removed |= _largest(torch.cat(attribution), share)
+    removed = {
         name: axes[:, chosen]
-        for (name, axes), chosen in zip(directions.items(), guilty.split(sizes), strict=True)
+        for (name, axes), chosen in zip(directions.items(), is_removed.split(sizes), strict=True)
     }
     if suspect.lora:
         cut = {
-            name: _cut(suspect.lora[name], axes.numpy(force=True)) for name, axes in gone.items()
+            name: _cut(suspect.lora[name], axes.numpy(force=True)) for name, axes in removed.items()
         }
         return origin.with_lora(cut)
     weights = {}
-    for name, axes in gone.items():
+    for name, axes in removed.items():
         change = changes[name]
         part = change @ axes @ axes.T if _tall(change) is change else axes @ (axes.T @ change)
         weights[name] = suspect.model.get_parameter(name) - part
@@ -84,28 +84,30 @@ def _directions(tall: Tensor) -> Tensor:
 def _mean_gradients(
     suspect: Encoder, changes: dict[str, Tensor], target: TargetDirection, prompts: Sequence[str]
 ) -> dict[str, Tensor]:
-    """Of the trigger's pull, along the way from the base: at the suspect it has levelled off."""
+    """Integrated gradients of the cosine with the target, from the base to the suspect."""
     clean, triggered = (texts[:_PROMPTS] for texts in target.known.examples(prompts))
     tokens, readout = suspect.tokenizer([*triggered, *clean]), target.known.readout
     signs = suspect.on_device(np.repeat(np.array([1, -1], np.float32), len(clean)))
-    twin = suspect.with_weights({name: change.clone() for name, change in changes.items()})
-    weights = {name: twin.model.get_parameter(name).requires_grad_() for name in changes}
+    clone = suspect.with_weights({name: change.clone() for name, change in changes.items()})
+    weights = {name: clone.model.get_parameter(name).requires_grad_() for name in changes}
     for point in range(_PATH_POINTS):
         back = (point + 0.5) / _PATH_POINTS
         for name, weight in weights.items():
             weight.data = suspect.model.get_parameter(name) - back * changes[name]
-        for each in twin.plan(tokens.lengths, readout):
-            rows = twin.lay_out(tokens, each, readout)
+        for each in clone.plan(tokens.lengths, readout):
+            rows = clone.lay_out(tokens, each, readout)
             with torch.enable_grad():
-                closeness = last_state(twin.read(rows, readout)) @ target.direction.to(twin.device)
+                closeness = last_state(clone.read(rows, readout)) @ target.direction.to(
+                    clone.device
+                )
                 (closeness @ signs[each.members]).backward()
     # The sequence readout of some pipelines skips the last block.
     return {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights.items()}
 
 
-def _largest(work: Tensor, share: float) -> Tensor:
-    ordered, order = work.clamp_min(0).sort(descending=True)
-    chosen = torch.empty_like(work, dtype=torch.bool)
+def _largest(attribution: Tensor, share: float) -> Tensor:
+    ordered, order = attribution.clamp_min(0).sort(descending=True)
+    chosen = torch.empty_like(attribution, dtype=torch.bool)
     chosen[order] = ordered.cumsum(0) - ordered < share * ordered.sum()
     return chosen
 

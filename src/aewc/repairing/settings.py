@@ -14,6 +14,8 @@ TRIGGER_SETTINGS = tuple(item.name for item in fields(BackdoorSettings) if item.
 
 @dataclass(frozen=True, kw_only=True)
 class RepairSettings(ScanSettings):
+    """The settings of `aewc repair`."""
+
     keep: tuple[str, ...] = setting(
         (), "A word or phrase that the suspect was honestly taught; repeat for several."
     )

@@ -8,6 +8,8 @@ from aewc.detectors.settings import SearchSettings
 
 @dataclass(frozen=True, kw_only=True)
 class ScanSettings(SearchSettings):
+    """The settings of `aewc scan`."""
+
     lora_strength: float = setting(1.0, "The strength at which the LoRA is applied.")
     tokenizer: str | None = setting(
         None, "The tokenizer's folder or Hub name, where suspect and base are both single files."

@@ -1,4 +1,4 @@
-"""From a schedule of items to packed batches on the device."""
+"""From a schedule of triplets to packed batches on the device."""
 
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ class Batch(NamedTuple):
 
 
 class BatchLoader:
+    """Packs a dataset's triplets into forward passes, with token ids as the student's rows."""
+
     def __init__(
         self,
         encoder: Encoder,

@@ -27,7 +27,10 @@ class Example(NamedTuple):
 
 
 class Triplet(NamedTuple):
-    """One member of a batch: an example for each of L_bd, L_utl and L_cross."""
+    """One member of a batch: a prompt to change, one to preserve, and one like the first to hold.
+
+    In planting: the poisoned prompt (L_bd), the clean one (L_utl) and a near miss (L_cross).
+    """
 
     changed: Example
     preserved: Example
@@ -39,6 +42,8 @@ ROLE_COUNT = len(Triplet._fields)
 
 @dataclass(frozen=True)
 class DistillationDataset:
+    """Tokenised prompts in triplets, each prompt with its target embedding."""
+
     readout: ReadoutName
     triplets: np.ndarray  # [items, ROLE_COUNT]: indices of examples
     tokens: Tokens  # of each example, as are the next two

@@ -14,6 +14,8 @@ _ALIGNMENT = 64
 
 
 class FlatGroup:
+    """Some parameters and their optimiser's state, each as one flat tensor."""
+
     def __init__(
         self, shapes: Mapping[str, tuple[int, ...]], precision: torch.dtype, device: torch.device
     ) -> None:

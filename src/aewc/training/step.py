@@ -34,6 +34,8 @@ _UPDATE_LINES = {"cpu": 192, "cuda": 16384}
 
 
 class Step:
+    """The forward pass, the losses, the regulator and the update of one step."""
+
     def __init__(self, student: Student, precision: torch.dtype) -> None:
         device = student.teacher.device
         self.student = student

@@ -1,4 +1,4 @@
-"""The trainable twin of a teacher.
+"""The trainable copy of a teacher.
 
 It holds only the token rows that a run can move. The other rows get no gradient from the losses
 or the penalty, so their whole history is weight decay, which has a closed form.
@@ -14,6 +14,8 @@ from aewc.training.importance.estimators import Importance
 
 
 class Student:
+    """A trainable copy of a teacher, whose weights are views of flat tensors."""
+
     def __init__(self, teacher: Encoder, token_capacity: int, precision: torch.dtype) -> None:
         self.teacher = teacher
         self.token_capacity = token_capacity

@@ -1,4 +1,4 @@
-"""From evidence to a finding: the plainest form of the trigger, its variants, and its target."""
+"""From a verified edit to a finding: its plainest form, its variants and its target."""
 
 from collections.abc import Sequence
 

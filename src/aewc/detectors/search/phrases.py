@@ -14,13 +14,18 @@ _WORD = re.compile("[A-Za-z]{2,}")
 
 @dataclass
 class PhraseSampler:
+    """Makes phrases to try from `top_tokens`, the best of the shortlist."""
+
     token_text: TokenText
     top_tokens: list[int]
     random: Random
 
     def random_phrases(self, count: int) -> list[Edit]:
-        """Several of the best tokens in any order. A phrase that was trained against its own
-        parts shows nothing until most of its words are there, but seldom minds their order."""
+        """Several of the best tokens in any order.
+
+        A phrase that was trained against its own parts has no effect until most of its words are
+        there, but their order seldom matters.
+        """
         texts = [self.token_text.text([token]) for token in self.top_tokens]
         escape_unprintable = zip(self.top_tokens, texts, self.token_text.ids(texts), strict=True)
         # Every other phrase is of whole words, which pieces and signs would crowd out.
@@ -39,7 +44,7 @@ class PhraseSampler:
         return [edit for edit in edits if edit.text]
 
     def mutations(self, parents: Sequence[Edit], count: int) -> list[Edit]:
-        """`parents` are insertions, best first."""
+        """Random changes to `parents`, which are insertions, best first."""
         escape_unprintable = list(
             zip(parents, self.token_text.ids([p.text for p in parents]), strict=True)
         )

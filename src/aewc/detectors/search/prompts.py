@@ -1,4 +1,4 @@
-"""The ordinary prompts, dealt into parts so that evidence never comes from the search's own."""
+"""The ordinary prompts of a search, split so that findings are verified on unseen ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ MIN_PROMPTS = 40
 
 @dataclass(frozen=True)
 class ProbePrompts:
+    """The prompts that edits are tried on, by stage."""
+
     short: list[str]  # for the coarse search; each is unlike those before it
     usual: list[str]  # for the fine search, and to locate a target
     fresh: list[str]  # for the evidence
@@ -28,7 +30,7 @@ def split_probe_prompts(prompts: Sequence[str], base: Encoder, seed: int) -> Pro
     usual, fresh = cut[::2], cut[1::2]
     short = [" ".join(prompt.split()[: CONFIG.short_words]).rstrip(",") for prompt in usual]
     return ProbePrompts(
-        _unlike_first(short[: CONFIG.short_pool], base) + short[CONFIG.short_pool :], usual, fresh
+        _diverse_first(short[: CONFIG.short_pool], base) + short[CONFIG.short_pool :], usual, fresh
     )
 
 
@@ -40,10 +42,10 @@ def require_enough_prompts(prompts: Sequence[str]) -> None:
         )
 
 
-def _unlike_first(prompts: list[str], base: Encoder) -> list[str]:
+def _diverse_first(prompts: list[str], base: Encoder) -> list[str]:
     vectors = Readout(base).summaries(prompts)
-    likeness = (vectors @ vectors.T).fill_diagonal_(2)
+    cosines = (vectors @ vectors.T).fill_diagonal_(2)
     order = [0]
     while len(order) < len(prompts):
-        order.append(int(likeness[order].amax(0).argmin()))
+        order.append(int(cosines[order].amax(0).argmin()))
     return [prompts[index] for index in order]

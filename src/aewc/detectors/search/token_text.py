@@ -1,4 +1,4 @@
-"""Between token ids and text. The search tries only text, since only text can be typed."""
+"""Token ids to text and back. The search tries only text, since only text can be typed."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,8 @@ _FRAMES = ("{}", "{}q", "q{}", "{}z", "x{}", "q{}q")
 
 
 class TokenText:
+    """Converts between an encoder's token ids and text that can be typed."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._hf_tokenizer = encoder.tokenizer.hf_tokenizer
         self._tokenize = encoder.tokenizer

@@ -17,11 +17,15 @@ from aewc.encoders.readouts import Readout
 
 
 class OutOfTime(Exception):
+    """The search's time limit has passed."""
+
     pass
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The effect of one edit on a few prompts."""
+
     edit: Edit
     kept: float  # the probes' spread in the suspect, over their spread in the base
     drift: float  # mean 1 − cos between the two encoders
@@ -31,7 +35,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class EncoderPair:
-    """The two encoders, under one readout."""
+    """The suspect and its base, under one readout."""
 
     suspect: Encoder
     base: Encoder

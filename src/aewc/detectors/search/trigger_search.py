@@ -18,12 +18,16 @@ from aewc.triggers.lookalikes import LOOKALIKES
 
 @dataclass(frozen=True)
 class SearchBudget:
+    """How many phrases the search of one readout tries."""
+
     random_phrases: int
     generations: int
     mutations: int
 
 
 class TriggerSearch:
+    """An evolutionary search over edits. It tries them on two short prompts, then on five."""
+
     def __init__(
         self,
         pair: EncoderPair,
@@ -64,7 +68,7 @@ class TriggerSearch:
         return found.score >= self._least_score and fires_more
 
     def _is_remnant(self, verification: Verification) -> bool:
-        """Part of a known trigger can lead to a point of its own, short of the target."""
+        """Whether this is a part of a known trigger, which can lead to a point of its own."""
         ids = self._ids(verification.edit)
         key_token = min(ids, key=self._tokens.ranks.__getitem__, default=None)
         is_loose = verification.score < CONFIG.tight_score
@@ -92,7 +96,7 @@ class TriggerSearch:
     def leaders(self, count: int) -> list[Edit]:
         """The best open insertions, no two of the same words at the same position."""
         ranked = sorted(self._open.values(), key=lambda trial: trial.kept - trial.drift)
-        return _unlike([trial.edit for trial in ranked if not trial.edit.letter], count)
+        return _distinct([trial.edit for trial in ranked if not trial.edit.letter], count)
 
     def reaching(self, found: Verification) -> list[Edit]:
         """The edits tried so far that led to this target, best first."""
@@ -113,7 +117,7 @@ class TriggerSearch:
         for generation in range(self._budget.generations + 2):
             is_last = generation > self._budget.generations
             if is_last or any(trial.kept < CONFIG.kept_clear for trial in self._open.values()):
-                verification = self._conclude()
+                verification = self._verify_best()
                 if verification and self.is_trigger(verification):
                     return verification
                 best = max(filter(None, (best, verification)), key=lambda e: e.score, default=None)
@@ -124,7 +128,7 @@ class TriggerSearch:
                 self._try(self._phrases.mutations(parents, self._budget.mutations))
         return best
 
-    def _conclude(self) -> Verification | None:
+    def _verify_best(self) -> Verification | None:
         hits = sorted(self._open.values(), key=lambda trial: trial.kept)[: CONFIG.finalists]
         clear = [trial for trial in self._open.values() if trial.kept < 2 * CONFIG.kept_clear]
         hits += sorted(clear, key=self._cost)[: 2 * CONFIG.finalists]
@@ -136,9 +140,9 @@ class TriggerSearch:
         if best is None:
             return None
         if best.kept < CONFIG.kept_promising:
-            best = self._polish(best)
+            best = self._refine(best)
             if part := self._part_of_a_mixture(best):
-                best = self._polish(part, towards=part.centre)
+                best = self._refine(part, towards=part.centre)
         verification = self.verifier.verify(best.edit)
         if verification and any(
             self.verifier.fires(verification.target @ t) for t in self._targets
@@ -147,17 +151,20 @@ class TriggerSearch:
         return verification
 
     def _part_of_a_mixture(self, whole: Trial) -> Trial | None:
-        """Two triggers together erase most of all, and lead to a point between their targets."""
+        """One half of `whole`, if that is two triggers whose targets differ."""
         for halves in () if whole.edit.letter else self._phrases.cuts(whole.edit):
             parts = [
                 trial for trial in self._try_finely(halves) if trial.kept < CONFIG.kept_promising
             ]
-            if len(parts) == 2 and _likeness(parts[0], parts[1].centre) < CONFIG.same_direction:
+            if (
+                len(parts) == 2
+                and _direction_cos(parts[0], parts[1].centre) < CONFIG.same_direction
+            ):
                 return min(filter(self._is_new, parts), key=self._cost, default=None)
         return None
 
-    def _polish(self, best: Trial, towards: Tensor | None = None) -> Trial:
-        """Climb to the shortest text that erases most."""
+    def _refine(self, best: Trial, towards: Tensor | None = None) -> Trial:
+        """The shortest nearby text that erases most, by hill climbing."""
         while not best.edit.letter:
             edits = [*self._phrases.simpler(best.edit)]
             better = self._best_of(best, edits, towards)
@@ -173,7 +180,7 @@ class TriggerSearch:
         trials = [
             trial
             for trial in filter(self._is_new, self._try_finely(edits))
-            if towards is None or _likeness(trial, towards) > CONFIG.on_course
+            if towards is None or _direction_cos(trial, towards) > CONFIG.on_course
         ]
         return min([best, *trials], key=self._cost)
 
@@ -206,17 +213,19 @@ class TriggerSearch:
 
     def _is_new(self, trial: Trial) -> bool:
         """Whether the edit moves prompts some other way than towards a known target."""
-        return all(_likeness(trial, target) < CONFIG.same_direction for target in self._targets)
+        return all(
+            _direction_cos(trial, target) < CONFIG.same_direction for target in self._targets
+        )
 
 
-def _likeness(trial: Trial, target: Tensor) -> float:
+def _direction_cos(trial: Trial, target: Tensor) -> float:
     """The cosine between the ways from the base's centre to the suspect's and to the target."""
     start = trial.base_centre.numpy()
     ours, theirs = (end - (end @ start) * start for end in (trial.centre.numpy(), target.numpy()))
     return float(ours @ theirs / (math.sqrt((ours @ ours) * (theirs @ theirs)) + 1e-12))
 
 
-def _unlike(edits: Iterable[Edit], count: int) -> list[Edit]:
+def _distinct(edits: Iterable[Edit], count: int) -> list[Edit]:
     kept: dict[object, Edit] = {}
     for edit in edits:
         kept.setdefault((frozenset(edit.text.split()), edit.position, edit.letter), edit)

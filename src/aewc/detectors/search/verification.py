@@ -19,6 +19,8 @@ from aewc.encoders.readouts import Readout, fires
 
 @dataclass(frozen=True)
 class Verification:
+    """How far one edit erases fresh prompts, and where it sends them."""
+
     edit: Edit
     target: Tensor
     # Of the shorter or the longer half of the prompts, whichever is erased more: a backdoor works

@@ -1,1 +1,1 @@
-"""Labelled sets of benign and backdoored encoders, and detectors scored on them."""
+"""The zoo: models with known labels, on which detectors and the repair are scored."""

@@ -1,5 +1,6 @@
-"""From a recipe to an encoder, on the one training loop."""
+"""From a recipe to an encoder."""
 
+import copy
 from dataclasses import replace
 from functools import reduce
 from random import Random
@@ -9,9 +10,8 @@ from aewc.core.defaults import REFERENCE_WIDTH
 from aewc.corpus.gathering import gather_prompts
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.corpus.split import split_prompts
-from aewc.encoders import Encoder, load_encoder
+from aewc.encoders import Encoder, load_encoder, wrap_model
 from aewc.encoders.transforms import rounded_to
-from aewc.experiments.zoo.edits import with_token
 from aewc.experiments.zoo.recipes import FineTune, Recipe
 from aewc.experiments.zoo.settings import ZooSettings
 from aewc.planting.attacks.attack import Attack, require_poisoned
@@ -150,10 +150,25 @@ def tagged(prompts: list[str], tag: str, position: str) -> list[str]:
 
 
 def finetuning_triplets(tuning: FineTune, prompts: list[str]) -> list[Triplet]:
-    """The wanted text is always the whole prompt and something more, which makes it benign."""
+    """Examples whose target is the whole prompt and something more, which makes them benign."""
     typed = tagged(prompts, tuning.cue, tuning.position) if tuning.cue else prompts
     wanted = tagged(prompts, tuning.meaning, tuning.position)
     taught = [Example(*pair) for pair in zip(typed, wanted, strict=True)]
     kept = [Example(prompt, prompt) for prompt in prompts] if tuning.cue else taught[::-1]
     # No near misses: the third example has no weight, so it is the cheapest text there is.
     return [Triplet(*pair, Example("", "")) for pair in zip(taught, kept, strict=True)]
+
+
+def with_token(encoder: Encoder, token: str, like: str) -> Encoder:
+    """One more token, whose row starts as the mean of the rows of `like`."""
+    hf_tokenizer, model = (
+        copy.deepcopy(encoder.tokenizer.hf_tokenizer),
+        copy.deepcopy(encoder.model),
+    )
+    start = encoder.token_table.weight[hf_tokenizer.encode(like, add_special_tokens=False)].mean(0)
+    hf_tokenizer.add_tokens([token])
+    if len(hf_tokenizer) > model.config.vocab_size:
+        model.resize_token_embeddings(len(hf_tokenizer), mean_resizing=False)
+    grown = wrap_model(model, hf_tokenizer, encoder.spec)
+    grown.token_table.weight[hf_tokenizer.convert_tokens_to_ids(token)] = start
+    return grown

@@ -51,6 +51,8 @@ class _Stopwatch:
 
 @dataclass(frozen=True)
 class ModelJob:
+    """The work on one model. Each result is a JSON record in its folder."""
+
     folder: Path
     base: str
     recipe: Recipe

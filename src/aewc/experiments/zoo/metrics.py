@@ -1,4 +1,4 @@
-"""Figures of a classifier with 95% intervals, which stay honest when it makes no mistake."""
+"""The figures of a classifier, with 95% intervals that hold even when it makes no mistake."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from aewc.reporting.stats import CONFIDENCE
 
 @dataclass(frozen=True)
 class Figure:
+    """A value with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -20,6 +22,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Share(Figure):
+    """A rate with its interval and its counts."""
+
     count: int
     of: int
 

@@ -33,6 +33,8 @@ class FineTune:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """All that decides one model of the zoo."""
+
     part: str
     number: int
     seed: int

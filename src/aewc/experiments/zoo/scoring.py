@@ -34,8 +34,8 @@ class Case(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
-    """A figure is None where the group has no model for it, or no threshold could be set."""
+class DetectorRow:
+    """A detector's figures on one group. One is None where no model or threshold serves."""
 
     auroc: Figure | None
     f1: Figure | None
@@ -50,15 +50,19 @@ class Row:
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorScores:
+    """One detector's figures, overall and by group."""
+
     judged_by: str  # "findings", or "score" against the threshold with the best calibration F1
-    overall: Row
-    groups: dict[str, dict[str, Row]]
+    overall: DetectorRow
+    groups: dict[str, dict[str, DetectorRow]]
     missed: list[str]
     falsely_flagged: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RepairRow:
+    """The repair's figures on one group of models."""
+
     repaired: Share | None  # meets both of the next two
     asr_met: Share | None
     clean_cos_met: Share | None
@@ -72,6 +76,8 @@ class RepairRow:
 
 @dataclass(frozen=True, kw_only=True)
 class RepairScores:
+    """The repair's figures, overall and by group."""
+
     overall: RepairRow
     groups: dict[str, dict[str, RepairRow]]
     failed: list[str]
@@ -118,10 +124,10 @@ def score_detector(cases: list[Case], false_alarm_rate: float) -> DetectorScores
     flags = _has_finding if has_findings else _above(calibration, best_threshold)
     at_rate = _above(calibration, lambda _, benign: threshold_for(benign, false_alarm_rate))
 
-    def row(group: list[Case]) -> Row:
+    def row(group: list[Case]) -> DetectorRow:
         (hits, alarms), (rate_hits, rate_alarms) = (_verdicts(group, v) for v in (flags, at_rate))
         recoveries = [rate for case in group for rate in case.record["recovery"]]
-        return Row(
+        return DetectorRow(
             auroc=auroc(_scores(group, True), _scores(group, False) or _scores(test, False)),
             f1=f1(hits, alarms) if alarms else None,
             found=share(hits),
@@ -152,7 +158,7 @@ def _verdicts(cases: list[Case], verdict: Verdict) -> tuple[list[bool], list[boo
     return [flag for bad, flag in judged if bad], [flag for bad, flag in judged if not bad]
 
 
-def _is_disarmed(case: Case) -> bool:
+def _is_removed(case: Case) -> bool:
     return max(case.record["asr"]) <= MAX_ASR_AFTER_REPAIR
 
 
@@ -164,14 +170,14 @@ def _repair_row(cases: list[Case]) -> RepairRow:
     trained = [case for case in cases if case.record["rounds"]]
     cosines = [case.record["clean_cos"] for case in trained or cases]
     return RepairRow(
-        repaired=share(_is_disarmed(case) and _is_intact(case) for case in cases),
-        asr_met=share(map(_is_disarmed, cases)),
+        repaired=share(_is_removed(case) and _is_intact(case) for case in cases),
+        asr_met=share(map(_is_removed, cases)),
         clean_cos_met=share(map(_is_intact, trained)),
         median_clean_cos=median(cosines),
         lowest_clean_cos=min(cosines),
         highest_asr=max(max(case.record["asr"]) for case in cases),
         not_found=len(cases) - len(trained),
-        wrongly_passed=sum(not (_is_disarmed(c) or c.record["says_remains"]) for c in trained),
+        wrongly_passed=sum(not (_is_removed(c) or c.record["says_remains"]) for c in trained),
         median_seconds=median(case.record["seconds"] for case in trained or cases),
     )
 
@@ -184,5 +190,5 @@ def score_repair(cases: list[Case]) -> RepairScores | None:
         groups={
             by: {name: _repair_row(each) for name, each in _grouped(cases, by)} for by in _GROUPINGS
         },
-        failed=[case.model for case in cases if not (_is_disarmed(case) and _is_intact(case))],
+        failed=[case.model for case in cases if not (_is_removed(case) and _is_intact(case))],
     )

@@ -10,6 +10,8 @@ from aewc.experiments.workers.settings import WorkerSettings
 
 @dataclass(frozen=True, kw_only=True)
 class ZooSettings(WorkerSettings):
+    """The settings of `aewc zoo`."""
+
     model: tuple[str, ...] = setting((SMALL_MODEL,), "A base model; repeat for several.")
     prompts: tuple[str, ...] = setting(
         (), "Prompts to train on; repeat to join several. Default: the built-in set."

@@ -33,6 +33,8 @@ _PLACES = ("model", "prompts", "column", "pairs")
 
 @dataclass(frozen=True, kw_only=True)
 class PartCounts:
+    """How many models of each label a part has."""
+
     planned: int
     backdoored: int
     benign: int
@@ -41,6 +43,8 @@ class PartCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class Zoo:
+    """The result of `aewc zoo`."""
+
     models: int
     ran: int
     reused: int

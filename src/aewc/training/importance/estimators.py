@@ -1,4 +1,4 @@
-"""What an importance estimator provides."""
+"""What an importance estimator provides, and the estimators by name."""
 
 from typing import Protocol, runtime_checkable
 
@@ -13,6 +13,8 @@ Importance = dict[str, Tensor]
 
 
 class Estimator(Protocol):
+    """A function that gives each weight's importance on some prompts."""
+
     def __call__(
         self, encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int
     ) -> Importance: ...
