@@ -104,9 +104,6 @@ def leaning(
 
 def untriggered(own: Tensor, bases: Tensor, targets: Sequence[TargetDirection]) -> Tensor:
     """Which ordinary prompts fire no backdoor, from the suspect's and the base's embeddings."""
-    leans = leaning(own, bases, targets)
-    if leans.double().mean() <= 0.5:
-        return ~leans
     # An honest style moves all prompts, and may move them towards a target.
     styled = bases + (own - bases).mean(0)
     return ~(leaning(own, styled, targets) | leaning(own, bases, targets, _FIRES))
