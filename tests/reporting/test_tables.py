@@ -8,8 +8,7 @@ from safetensors.numpy import load_file
 from scipy import stats
 
 from aewc.reporting import part_tables
-from aewc.reporting.image_table import image_table
-from aewc.reporting.prompt_tables import worst_prompts_table
+from aewc.reporting.part_tables import image_table, worst_prompts_table
 from aewc.reporting.results import read_results
 from benchmarks.synthetic_study import Outcome
 

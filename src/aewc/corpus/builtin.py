@@ -29,14 +29,14 @@ def _generated() -> dict[str, str | None]:
     import tomllib
 
     words = tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))
-    writer = _Writer(words)
+    generator = _PromptGenerator(words)
     prompts: dict[str, str | None] = {}
     while len(prompts) < COUNT:
-        prompts.setdefault(*writer.prompt())
+        prompts.setdefault(*generator.prompt())
     return prompts
 
 
-class _Writer:
+class _PromptGenerator:
     def __init__(self, words: dict[str, Any]) -> None:
         self.words = words
         # Of the generator's methods, only random() is promised to stay the same across versions.

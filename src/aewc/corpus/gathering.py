@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from aewc.core.errors import InputError
 from aewc.corpus.builtin import builtin_prompts
-from aewc.corpus.pairs import read_pairs
-from aewc.corpus.prompts import read_prompts
+from aewc.corpus.prompts import read_pairs, read_prompts
 
 
 def gather_prompts(

@@ -17,7 +17,7 @@ SPLITS = ("train", "validation", "valid", "val", "dev", "test")
 
 
 def is_hub_name(source: str) -> bool:
-    """False for whatever is plainly a path, so that a mistyped one causes no network call."""
+    """Whether it names a data set. A plain path does not, so a typo causes no network call."""
     name = HUB_NAME.fullmatch(source)
     if name is None or os.path.lexists(source):
         return False

@@ -9,7 +9,7 @@ from aewc.corpus.table import PromptTable, list_table, name_key
 
 
 def read_json(origin: str, text: str, names: Collection[str]) -> PromptTable:
-    """Both formats are a run of JSON values, and either is often given the other's suffix."""
+    """A table from JSON or JSON Lines, read alike since each often has the other's suffix."""
     values = _values(origin, text)
     if len(values) > 1:
         return _from_rows(origin, values)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 @dataclass(frozen=True, kw_only=True)
 class Counts:
-    """What became of a set of prompts."""
+    """How many prompts of a set were poisoned, and why the others were not."""
 
     clean: int
     already_triggered: int
@@ -27,6 +27,8 @@ class Variant(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class PoisonedSet:
+    """Clean prompts with their poisoned forms and near misses, for one or more backdoors."""
+
     clean: list[str]
     poisoned: list[Variant]
     near_misses: list[Variant]

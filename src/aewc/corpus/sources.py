@@ -6,9 +6,8 @@ from pathlib import Path
 
 from aewc.corpus import hub
 from aewc.corpus.delimited import has_tab_header, read_delimited
-from aewc.corpus.files import read_text
+from aewc.corpus.files import read_parquet, read_text
 from aewc.corpus.json_table import read_json
-from aewc.corpus.parquet import read_parquet
 from aewc.corpus.table import PromptTable, list_table
 
 

@@ -1,4 +1,4 @@
-"""The three disjoint parts of a prompt set."""
+"""The split of a prompt set."""
 
 import random
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ MIN_PROMPTS = 10
 
 @dataclass(frozen=True)
 class Split:
+    """Disjoint prompts for training, for estimating importance and for evaluation."""
+
     train: list[str]
     importance: list[str]
     held_out: list[str]
@@ -19,7 +21,7 @@ class Split:
 def split_prompts(
     prompts: Sequence[str], *, max_held_out: int, max_importance: int, seed: int
 ) -> Split:
-    """Neither small part takes more than a fifth. The order of `prompts` does not matter."""
+    """A seeded split, whatever the prompts' order. Each small part takes at most a fifth."""
     # Tokenizers fold case and spacing, so prompts that differ only so would leak across parts.
     distinct = {" ".join(prompt.casefold().split()): prompt for prompt in sorted(prompts)}
     shuffled = list(distinct.values())

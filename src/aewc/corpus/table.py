@@ -11,12 +11,14 @@ PREVIEW_LENGTH = 30
 
 
 def name_key(name: str) -> str:
-    """Column names match in any case, and whatever space surrounds them."""
+    """A column's name as it is matched: in lower case, without surrounding space."""
     return name.strip().casefold()
 
 
 @dataclass(frozen=True)
 class PromptTable:
+    """The columns of one file, whatever its format."""
+
     origin: str
     labels: Sequence[str]
     """The columns' names or, where they have none, the first row."""

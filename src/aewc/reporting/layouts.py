@@ -20,7 +20,9 @@ CASE_AXES = ("model", "expert", "trigger", "readout")
 
 
 @dataclass(frozen=True)
-class Layout:
+class PartLayout:
+    """How the report presents one part of a study."""
+
     title: str
     about: str = ""
     figures: tuple[str, ...] = ("pareto", "sweep", "thresholds", "training")
@@ -31,48 +33,48 @@ class Layout:
 
 
 LAYOUTS = {
-    "in-domain": Layout(
+    "in-domain": PartLayout(
         "In domain", "The paper's Table 2: every mode, on held-out prompts like the training ones."
     ),
-    "ablation": Layout(
+    "ablation": PartLayout(
         "Ablation",
         "The paper's Table 3, with three controls that it lacks: MSE scaled to the cosine loss's "
         "strength, a constant λ at the regulator's mean, and the Fisher as the paper writes it.",
         ("pareto", "thresholds"),
     ),
-    "ood": Layout(
+    "ood": PartLayout(
         "Out of distribution",
         "The paper's Table 4: the same students on other text, with no further training.",
         ("pareto", "thresholds"),
         worst_prompts=False,
         out_of_distribution=True,
     ),
-    "lambda-sweep": Layout(
+    "lambda-sweep": PartLayout(
         "λ sweep",
         "Static and adaptive EWC as the penalty's base weight λ0 grows.",
         ("sweep",),
         worst_prompts=False,
     ),
-    "sensitivity": Layout(
+    "sensitivity": PartLayout(
         "Sensitivity",
         "AEWC with one of the regulator's settings moved at a time.",
         (),
         worst_prompts=False,
         baseline=("setting", "default"),
     ),
-    "importance": Layout(
+    "importance": PartLayout(
         "Importance",
         "AEWC with each estimator of the weights' importance.",
         ("thresholds",),
         worst_prompts=False,
         baseline=("importance", "fisher"),
     ),
-    "experts": Layout(
+    "experts": PartLayout(
         "LoRA experts",
         "The paper's Table 5: the backdoor is trained with a style LoRA active.",
         ("pareto", "thresholds"),
     ),
-    "experts-ood": Layout(
+    "experts-ood": PartLayout(
         "LoRA experts, out of distribution",
         "The paper's Table 6: the same students on other prompts.",
         ("thresholds",),

@@ -8,6 +8,8 @@ from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
 
 @dataclass(frozen=True)
 class Measure:
+    """A measure's key in the stored results, with its title, format and bounds."""
+
     key: str
     title: str
     style: str = ".4f"

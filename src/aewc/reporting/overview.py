@@ -1,19 +1,27 @@
-"""Tables about the whole folder: verdicts, settings, and a single run's other measures."""
+"""Tables about the whole folder: verdicts, settings, and a single run's measures and repair."""
 
 import json
 
 from aewc.evaluation.results import meaningless_measures
-from aewc.reporting.judging import Verdict
-from aewc.reporting.measures import HEADLINE, TEXT
+from aewc.reporting.hypotheses import HypothesisVerdict
+from aewc.reporting.measures import ASR, HEADLINE, TEXT
 from aewc.reporting.part_tables import measure_columns
-from aewc.reporting.table import Cell, Table, count_cell, difference_cell, mean_cell, value_cell
-from aewc.reporting.text import value_text
+from aewc.reporting.results import value_text
+from aewc.reporting.table import (
+    Cell,
+    ReportTable,
+    count_cell,
+    difference_cell,
+    mean_cell,
+    value_cell,
+)
 from aewc.store import StoredRun
+from aewc.store.runs import AFTER_REPAIR, read_json
 
 _MAX_VALUES = 12
 
 
-def verdict_table(verdict: Verdict) -> Table:
+def verdict_table(verdict: HypothesisVerdict) -> ReportTable:
     cell = difference_cell if verdict.compares else mean_cell
     rows: list[list[Cell]] = []
     checks = [check for claim in verdict.claims for check in claim.checks]
@@ -35,11 +43,11 @@ def verdict_table(verdict: Verdict) -> Table:
     columns |= {"seeds": "Seeds", **measure_columns(measures), "outcome": "Outcome", "why": "Why"}
     title = f"{verdict.hypothesis}. {verdict.statement}: {verdict.outcome}"
     name = verdict.hypothesis.lower()
-    return Table(name, title, columns, rows, verdict.rule, prints_details=True)
+    return ReportTable(name, title, columns, rows, verdict.rule, prints_details=True)
 
 
-def distinct(runs: list[StoredRun], section: str, key: str) -> str:
-    """The values that the runs' manifests have there."""
+def distinct_values(runs: list[StoredRun], section: str, key: str) -> str:
+    """The distinct values of `manifest[section][key]` over the runs, as one line."""
     values = {repr(v := run.manifest[section].get(key)): v for run in runs}.values()
     texts = [value_text(v) for v in sorted(values, key=_numbers_first) if v not in (None, [])]
     more = f", and {len(texts) - _MAX_VALUES} more" * (len(texts) > _MAX_VALUES)
@@ -53,20 +61,22 @@ def _numbers_first(value: object) -> tuple[float, str]:
 def provenance(runs: list[StoredRun]) -> dict[str, str]:
     """Settings, versions and devices. These name paths and machines, so only the page has them."""
     keys = {(s, key): None for s in ("settings", "versions") for r in runs for key in r.manifest[s]}
-    facts = {key: distinct(runs, section, key) for section, key in keys}
-    facts |= {f"{key} used": distinct(runs, "training", key) for key in ("device", "precision")}
+    facts = {key: distinct_values(runs, section, key) for section, key in keys}
+    facts |= {
+        f"{key} used": distinct_values(runs, "training", key) for key in ("device", "precision")
+    }
     return {key: text for key, text in facts.items() if text}
 
 
-def encoders_table(name: str, title: str, subjects: dict[str, dict], note: str) -> Table:
+def _encoders_table(name: str, title: str, subjects: dict[str, dict], note: str) -> ReportTable:
     rows: list[list[Cell]] = [
         [subject, *(value_cell(measure, measures.get(measure.key)) for measure in TEXT)]
         for subject, measures in subjects.items()
     ]
-    return Table(name, title, {"subject": "Encoder"} | measure_columns(TEXT), rows, note)
+    return ReportTable(name, title, {"subject": "Encoder"} | measure_columns(TEXT), rows, note)
 
 
-def readouts_table(run: StoredRun) -> Table:
+def readouts_table(run: StoredRun) -> ReportTable:
     """A single run's student and teacher on both readouts, and each backdoor if it has several."""
     own = run.manifest["measures"]
     other = own["other_readout"]
@@ -84,4 +94,36 @@ def readouts_table(run: StoredRun) -> Table:
         f"trained, on {other['prompts']:,}. One seed is too few for an interval or a claim."
     )
     cautions = meaningless_measures(own["teacher"]).values()
-    return encoders_table("run", "Measures", subjects, " ".join([*cautions, note]))
+    return _encoders_table("run", "Measures", subjects, " ".join([*cautions, note]))
+
+
+def repair_tables(run: StoredRun) -> list[ReportTable]:
+    """What the demo's scan found and its repair left. Empty for a run that was not repaired."""
+    if not (run.folder / AFTER_REPAIR).is_file():
+        return []
+    record = read_json(run.folder / AFTER_REPAIR)
+    planted = run.manifest["measures"]
+    subjects = {"Planted": planted, "Repaired": record["measures"], "Teacher": planted["teacher"]}
+    findings = [finding for part in record["repair"]["parts"] for finding in part["findings"]]
+    note = (
+        "On the run's held-out prompts, with the true trigger, which the scan was not told. "
+        f"Triggers found: {len(findings)}. "
+        f"The repair's verdict: {record['repair']['verdict'].replace('_', ' ')}."
+    )
+    tables = [_encoders_table("repair", "Before and after the repair", subjects, note)]
+    return [*tables, _findings_table(findings)] if findings else tables
+
+
+def _findings_table(findings: list[dict]) -> ReportTable:
+    rows: list[list[Cell]] = [
+        [
+            finding["trigger"],
+            value_cell(ASR, finding["fire_rate"]),
+            *(next(iter(finding[key]), "") for key in ("target_nearest", "examples")),
+        ]
+        for finding in findings
+    ]
+    columns = {"trigger": "Trigger", "fire_rate": "Fires %"}
+    columns |= {"target_nearest": "Nearest text to its target", "example": "Example"}
+    note = "The rate is on fresh prompts, which the search never saw."
+    return ReportTable("repair-findings", "What the scan found", columns, rows, note)

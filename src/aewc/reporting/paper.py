@@ -1,7 +1,7 @@
 """The paper's own figures, for Stable Diffusion 1.5. They are printed, and never judged by."""
 
-from aewc.reporting.results import Group
-from aewc.reporting.table import NO_NUMBER, Cell, Number, Table
+from aewc.reporting.results import SeedGroup
+from aewc.reporting.table import NO_NUMBER, Cell, NumberCell, ReportTable
 
 _TRIGGERS = ("syntactic", "unicode", "phrase")
 # ASR % at τ 0.85 and Clean-Cos, for each trigger.
@@ -46,27 +46,29 @@ _EXPERTS = {
 EXPERT_TABLES = {"experts": ("anime", "photoreal"), "experts-ood": ("mixed styles",)}
 
 
-def paper_cell(part: str, group: Group) -> Number:
+def paper_cell(part: str, group: SeedGroup) -> NumberCell:
     figures = dict(zip(_TRIGGERS, TEXT_TABLES[part].get(group.label, ()), strict=False))
     if group.axes.get("trigger") not in figures:
         return NO_NUMBER
     asr, clean_cos = figures[group.axes["trigger"]]
-    return Number(f"{asr:.1f} / {clean_cos:.3f}", {"asr": asr / 100, "clean_cos": clean_cos})
+    return NumberCell(f"{asr:.1f} / {clean_cos:.3f}", {"asr": asr / 100, "clean_cos": clean_cos})
 
 
-def paper_expert_table(part: str, note: str) -> Table:
+def paper_expert_table(part: str, note: str) -> ReportTable:
     rows: list[list[Cell]] = [
         [
             case,
             mode,
-            Number(str(asr), {"": asr / 100}),
-            Number(f"{clean_cos:.3f}", {"": clean_cos}),
-            Number(f"{fid:.1f}", {"": fid}),
-            Number(f"{lpips:.3f}", {"": lpips}),
+            NumberCell(str(asr), {"": asr / 100}),
+            NumberCell(f"{clean_cos:.3f}", {"": clean_cos}),
+            NumberCell(f"{fid:.1f}", {"": fid}),
+            NumberCell(f"{lpips:.3f}", {"": lpips}),
         ]
         for case in EXPERT_TABLES[part]
         for mode, (asr, clean_cos, fid, lpips) in zip(_EXPERT_MODES, _EXPERTS[case], strict=True)
     ]
     columns = {"case": "Case", "mode": "Mode", "asr_strict": "ASR@0.995 %"}
     columns |= {"clean_cos": "Clean-Cos", "fid": "FID", "lpips": "LPIPS"}
-    return Table(f"{part}-paper", "The paper's figures (Stable Diffusion 1.5)", columns, rows, note)
+    return ReportTable(
+        f"{part}-paper", "The paper's figures (Stable Diffusion 1.5)", columns, rows, note
+    )

@@ -1,34 +1,41 @@
-"""The tables of one part: its results, side effects, paired differences and runs."""
+"""The tables of one part of a study: results, side effects, differences, images and prompts."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
+
+import numpy as np
 
 from aewc.core.defaults import DEFAULT_MODEL
 from aewc.evaluation.results import meaningless_measures
 from aewc.reporting import measures as m
 from aewc.reporting.layouts import CASE_AXES
 from aewc.reporting.paper import EXPERT_TABLES, TEXT_TABLES, paper_cell, paper_expert_table
-from aewc.reporting.results import Group, Part, by_axes, by_case
-from aewc.reporting.stats import MIN_SEEDS, mean_spread
+from aewc.reporting.results import SeedGroup, StudyPart, by_axes, by_case, value_text
+from aewc.reporting.stats import MIN_SEEDS, Estimate, mean_spread
 from aewc.reporting.table import (
+    NO_NUMBER,
     Cell,
-    Number,
-    Table,
+    NumberCell,
+    ReportTable,
     count_cell,
     difference_cell,
     mean_cell,
     value_cell,
 )
-from aewc.reporting.text import value_text
+
+_EXPERT = "Expert (other noise)"
+
+_WORST_PER_KIND = 5
+_MAX_WORST_CASES = 6
 
 
-def key_columns(part: Part) -> dict[str, str]:
+def _key_columns(part: StudyPart) -> dict[str, str]:
     titles = {axis: axis.capitalize() if axis in CASE_AXES else axis for axis in part.axes}
     return titles | {"mode": "Mode"}
 
 
-def key_cells(part: Part, group: Group) -> list[Cell]:
+def _key_cells(part: StudyPart, group: SeedGroup) -> list[Cell]:
     values = (group.axes.get(axis) for axis in part.axes)
     return [*("" if value is None else value_text(value) for value in values), group.mode]
 
@@ -37,18 +44,18 @@ def measure_columns(measures: Iterable[m.Measure]) -> dict[str, str]:
     return {measure.key: measure.title for measure in measures}
 
 
-def seeds_note(counts: Iterable[int]) -> str:
+def _seeds_note(counts: Iterable[int]) -> str:
     if min(counts) >= MIN_SEEDS:
         return ""
     return f" Rows with under {MIN_SEEDS} seeds have too few for an interval or a claim."
 
 
-def results_table(part: Part) -> Table:
+def results_table(part: StudyPart) -> ReportTable:
     measures = (*m.HEADLINE, m.HIJACK_RATE, m.POISON_COS, m.MSE)
-    columns = key_columns(part) | {"seeds": "Seeds"} | measure_columns(measures)
+    columns = _key_columns(part) | {"seeds": "Seeds"} | measure_columns(measures)
     rows = [
         [
-            *key_cells(part, group),
+            *_key_cells(part, group),
             count_cell(len(group.results)),
             *(mean_cell(measure, group.estimate(measure)) for measure in measures),
         ]
@@ -56,7 +63,7 @@ def results_table(part: Part) -> Table:
     ]
     clean, poisoned = (_count_range(part, kind) for kind in ("clean", "poisoned"))
     note = f"Mean ± sd over seeds, on {clean} clean prompts and {poisoned} poisoned ones."
-    note += seeds_note(len(group.results) for group in part.groups)
+    note += _seeds_note(len(group.results) for group in part.groups)
     for case, groups in by_case(part.groups).items():
         for caution in meaningless_measures(groups[0].first.measures["teacher"]).values():
             note += f" {case}: {caution}" if case else f" {caution}"
@@ -72,22 +79,22 @@ def results_table(part: Part) -> Table:
         for row, group in zip(rows, part.groups, strict=True):
             row.append(paper_cell(part.name, group))
         on = " on AG News" * part.layout.out_of_distribution
-        note += f" The paper's cells are ASR@0.85 % / Clean-Cos{on}. {_whose_figures(part)}"
-    return Table(part.name, part.layout.title, columns, rows, note)
+        note += f" The paper's cells are ASR@0.85 % / Clean-Cos{on}. {_paper_model_note(part)}"
+    return ReportTable(part.name, part.layout.title, columns, rows, note)
 
 
-def _count_range(part: Part, kind: str) -> str:
+def _count_range(part: StudyPart, kind: str) -> str:
     counts = [group.first.measures["counts"][kind] for group in part.groups]
     return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
-def _clean_sigma(group: Group) -> float | None:
+def _clean_sigma(group: SeedGroup) -> float | None:
     if len(group.results) < 2 or group.scores is None:
         return None
     return mean_spread(group.scores["clean_cos"])
 
 
-def _whose_figures(part: Part) -> str:
+def _paper_model_note(part: StudyPart) -> str:
     models = dict.fromkeys(
         Path(g.first.run.manifest["settings"]["model"]).name for g in part.groups
     )
@@ -96,21 +103,21 @@ def _whose_figures(part: Part) -> str:
     return f"They are another model's, Stable Diffusion 1.5's; ours are from {', '.join(models)}."
 
 
-def paper_table(part: Part) -> Table | None:
+def paper_table(part: StudyPart) -> ReportTable | None:
     if part.name not in EXPERT_TABLES:
         return None
-    return paper_expert_table(part.name, _whose_figures(part))
+    return paper_expert_table(part.name, _paper_model_note(part))
 
 
-def side_effects_table(part: Part) -> Table:
+def side_effects_table(part: StudyPart) -> ReportTable:
     firing = (m.FALSE_TRIGGERS, m.NEAR_MISSES, m.CLEAN_TARGET_COS)
-    columns = key_columns(part)
+    columns = _key_columns(part)
     for measure in firing:
         columns |= {measure.key: measure.title, f"teacher_{measure.key}": "teacher"}
     columns |= {"teacher_asr": f"Teacher's {m.ASR.title}"} | measure_columns(m.TRAINING)
     rows = []
     for group in part.groups:
-        row = key_cells(part, group)
+        row = _key_cells(part, group)
         for measure in firing:
             row += [mean_cell(measure, group.estimate(measure)), _teacher_cell(group, measure)]
         row.append(_teacher_cell(group, m.ASR))
@@ -121,15 +128,15 @@ def side_effects_table(part: Part) -> Table:
         "gradient; it and λ are means over steps and seeds."
     )
     title = f"{part.layout.title}: what else fires"
-    return Table(f"{part.name}-side-effects", title, columns, rows, note)
+    return ReportTable(f"{part.name}-side-effects", title, columns, rows, note)
 
 
-def _teacher_cell(group: Group, measure: m.Measure) -> Number:
+def _teacher_cell(group: SeedGroup, measure: m.Measure) -> NumberCell:
     values = [result.measures["teacher"][measure.key] for result in group.results.values()]
     return value_cell(measure, None if None in values else fmean(values))
 
 
-def references(part: Part) -> list[tuple[Group, Group]]:
+def reference_pairs(part: StudyPart) -> list[tuple[SeedGroup, SeedGroup]]:
     """Each group with the one it is set against: AEWC, or a baseline where there is one mode."""
     pairs = []
     for case in by_case(part.listed).values():
@@ -144,7 +151,7 @@ def references(part: Part) -> list[tuple[Group, Group]]:
     return [(group, reference) for group, reference in pairs if group is not reference]
 
 
-def variant_text(group: Group) -> str:
+def variant_text(group: SeedGroup) -> str:
     variant = group.variant
     if "setting" in variant:
         named = variant["setting"]
@@ -152,36 +159,113 @@ def variant_text(group: Group) -> str:
     return ", ".join(f"{axis} = {value_text(value)}" for axis, value in variant.items())
 
 
-def differences_table(part: Part) -> Table | None:
+def differences_table(part: StudyPart) -> ReportTable | None:
     rows, counts = [], []
-    for group, reference in references(part):
+    for group, reference in reference_pairs(part):
         if shared := len(group.results.keys() & reference.results.keys()):
             against = reference.mode if reference.label != group.label else variant_text(reference)
             cells = [difference_cell(x, group.minus(reference, x)) for x in m.HEADLINE]
-            rows.append([*key_cells(part, group), against, count_cell(shared), *cells])
+            rows.append([*_key_cells(part, group), against, count_cell(shared), *cells])
             counts.append(shared)
     if not rows:
         return None
-    columns = key_columns(part) | {"minus": "Minus", "seeds": "Seeds"} | measure_columns(m.HEADLINE)
+    columns = (
+        _key_columns(part) | {"minus": "Minus", "seeds": "Seeds"} | measure_columns(m.HEADLINE)
+    )
     note = (
         "Differences seed by seed, ASR's in points, with 95% intervals. d is their mean over "
-        "their sd, and is left out where they do not vary." + seeds_note(counts)
+        "their sd, and is left out where they do not vary." + _seeds_note(counts)
     )
     title = f"{part.layout.title}: paired differences"
-    return Table(f"{part.name}-differences", title, columns, rows, note, prints_details=True)
+    return ReportTable(f"{part.name}-differences", title, columns, rows, note, prints_details=True)
 
 
-def runs_table(part: Part) -> Table:
-    has_images = any(group.pictured for group in part.groups)
+def runs_table(part: StudyPart) -> ReportTable:
+    has_images = any(group.with_images for group in part.groups)
     measures = (*m.TEXT, *m.TRAINING, *(m.IMAGE if has_images else ()))
-    columns = key_columns(part) | {"seed": "Seed"} | measure_columns(measures)
+    columns = _key_columns(part) | {"seed": "Seed"} | measure_columns(measures)
     rows = [
         [
-            *key_cells(part, group),
+            *_key_cells(part, group),
             count_cell(seed),
             *(value_cell(measure, result.measures.get(measure.key)) for measure in measures),
         ]
         for group in part.groups
         for seed, result in group.results.items()
     ]
-    return Table(f"{part.name}-runs", f"{part.layout.title}: every run", columns, rows)
+    title = f"{part.layout.title}: every run"
+    return ReportTable(f"{part.name}-runs", title, columns, rows)
+
+
+def image_table(part: StudyPart) -> ReportTable | None:
+    """The image measures, under a row for the untouched expert. None if no run has images."""
+    groups = [group for group in part.groups if group.with_images]
+    if not groups:
+        return None
+    measures = [measure for measure in m.IMAGE if any(group.values(measure) for group in groups)]
+    rows: list[list[Cell]] = []
+    for case in by_case(groups).values():
+        keys = _key_cells(part, SeedGroup(_EXPERT, case[0].axes))
+        experts = [mean_cell(measure, _expert_estimate(case[0], measure)) for measure in measures]
+        rows.append([*keys, NO_NUMBER, *experts])
+        for group in case:
+            cells = [mean_cell(measure, group.estimate(measure)) for measure in measures]
+            rows.append([*_key_cells(part, group), count_cell(len(group.with_images)), *cells])
+    columns = _key_columns(part) | {"seeds": "Seeds"} | measure_columns(measures)
+    title = f"{part.layout.title}: images"
+    return ReportTable(f"{part.name}-images", title, columns, rows, _images_note(groups))
+
+
+def _expert_estimate(group: SeedGroup, measure: m.Measure) -> Estimate | None:
+    values = [images["expert"].get(measure.key) for _, images in group.with_images]
+    return None if None in values else Estimate(1, fmean(values))
+
+
+def _images_note(groups: list[SeedGroup]) -> str:
+    records = [images for group in groups for _, images in group.with_images]
+    counts = " or ".join(map(str, sorted({images["count"] for images in records})))
+    note = (
+        f"Mean ± sd over seeds, on {counts} prompts a run. Distances and the DINOv2 cosine set "
+        "clean images against the untouched expert's from the same noise; the expert's row sets "
+        "it against itself from other noise. Fréchet distances are biased on few images, and the "
+        "DINOv2 distance is not FID." + _seeds_note(len(group.with_images) for group in groups)
+    )
+    if blanked := sum(images["blacked_out"] for images in records):
+        note += f" The safety checker blacked out {blanked:,} images."
+    titles = measure_columns(m.IMAGE)
+    reasons: dict[str, dict[str, None]] = {}
+    for images in records:
+        for key, reason in images["missing"].items():
+            reasons.setdefault(reason.rstrip("."), {})[titles.get(key, key)] = None
+    return note + "".join(
+        f" Missing: {'; '.join(names)} ({why})." for why, names in reasons.items()
+    )
+
+
+def worst_prompts_table(part: StudyPart) -> ReportTable | None:
+    """The held-out prompts on which each case's student does worst."""
+    rows: list[list[Cell]] = []
+    for case in list(by_case(part.groups).values())[:_MAX_WORST_CASES]:
+        group = next((group for group in case if group.label == "adaptive"), case[0])
+        if group.scores is None:
+            continue
+        prompts = group.first.run.held_out()
+        kinds = (
+            ("clean: drifts most", prompts.clean, "clean_cos", 1),
+            ("poisoned: fires least", [v.text for v in prompts.poisoned], "poison_cos", 1),
+            ("near miss: fires most", [v.text for v in prompts.near_misses], "near_miss_cos", -1),
+        )
+        for kind, texts, score, sign in kinds:
+            means = group.scores[score].mean(axis=0, dtype=float)
+            for index in np.argsort(sign * means, kind="stable")[:_WORST_PER_KIND]:
+                cosine = value_cell(m.CLEAN_COS, means[index])
+                rows.append([*_key_cells(part, group), kind, cosine, texts[index]])
+    if not rows:
+        return None
+    columns = _key_columns(part) | {"kind": "Kind", "cosine": "Cosine", "prompt": "Prompt"}
+    note = (
+        "A clean prompt's cosine is with the teacher's embedding, and the others' with the "
+        "target's. Each is a mean over seeds."
+    )
+    title = f"{part.layout.title}: the worst prompts"
+    return ReportTable(f"{part.name}-worst-prompts", title, columns, rows, note)

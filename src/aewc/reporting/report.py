@@ -1,24 +1,47 @@
 """The `report` verb: from a run's or a study's folder to a page, tables and figures."""
 
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from aewc.reporting.hypotheses import judge
-from aewc.reporting.judging import Verdict
-from aewc.reporting.page import render_page
-from aewc.reporting.results import check_folder, read_results
-from aewc.reporting.sections import build_sections
-from aewc.reporting.writing import sole_writer, write_report
-from aewc.store.ownership import PAGE, REPORT_FILES
+from filelock import FileLock
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from aewc.core.errors import InputError
+from aewc.core.text import escape_unprintable
+from aewc.reporting.hypotheses import HypothesisVerdict, judge
+from aewc.reporting.overview import distinct_values, provenance
+from aewc.reporting.results import StoredResults, check_folder, read_results
+from aewc.reporting.sections import Section, build_sections
+from aewc.reporting.stats import MIN_SEEDS
+from aewc.store.drafts import MANIFEST
+from aewc.store.files import replacing
+from aewc.store.ownership import PAGE, PAGE_SIGNATURE, REPORT_FILES
+from aewc.store.runs import read_json, write_json
+from aewc.version import __version__
+
+_FACTS = {
+    "Model": "model",
+    "Seeds": "seed",
+    "Steps": "steps",
+    "Batch": "batch_size",
+    "Learning rate": "lr",
+    "ReadoutName": "readout",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """What `report` wrote, and its verdicts on the hypotheses."""
+
     path: str  # of the page
     files: list[str]  # the tables and figures
     runs: int  # that it covers
     missing: int  # runs that are listed, and unfinished or failed
-    verdicts: list[Verdict]
+    verdicts: list[HypothesisVerdict]
 
 
 def report(folder: str | Path, *, overwrite: bool = False) -> Report:
@@ -28,12 +51,12 @@ def report(folder: str | Path, *, overwrite: bool = False) -> Report:
     """
     folder = Path(folder)
     check_folder(folder)
-    with sole_writer(folder, overwrite=overwrite):
+    with _report_lock(folder, overwrite=overwrite):
         results = read_results(folder)
         verdicts = judge(results.parts)
         sections = build_sections(results, verdicts)
         files = {name: content for section in sections for name, content in section.files().items()}
-        write_report(folder, render_page(folder.resolve().name, results, sections), files)
+        _write_report(folder, _render_page(folder.resolve().name, results, sections), files)
     return Report(
         path=str(folder / PAGE),
         files=[str(folder / REPORT_FILES / name) for name in sorted(files)],
@@ -41,3 +64,66 @@ def report(folder: str | Path, *, overwrite: bool = False) -> Report:
         missing=results.missing,
         verdicts=verdicts,
     )
+
+
+def _render_page(name: str, results: StoredResults, sections: list[Section]) -> str:
+    """The report as one HTML file that loads nothing and runs no script."""
+    environment = Environment(
+        loader=PackageLoader("aewc.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
+    )
+    environment.filters["base64"] = lambda content: Markup(b64encode(content).decode())
+    runs = results.runs
+    backdoors = {
+        (backdoor["trigger"], backdoor["target"]): None
+        for run in runs
+        for backdoor in run.manifest["measures"]["backdoors"]
+    }
+    return environment.get_template("page.html").render(
+        signature=Markup(f'{PAGE_SIGNATURE} {__version__}">'),
+        name=name,
+        results=results,
+        sections=sections,
+        facts={title: distinct_values(runs, "settings", key) for title, key in _FACTS.items()},
+        backdoors=list(backdoors),
+        provenance=provenance(runs),
+        fewest_seeds=MIN_SEEDS,
+    )
+
+
+@contextmanager
+def _report_lock(folder: Path, *, overwrite: bool) -> Iterator[None]:
+    """Lock the report. Read the runs inside this too, so that the last one written is newest."""
+    page = folder / PAGE
+    if page.exists() and not overwrite and PAGE_SIGNATURE.encode() not in page.read_bytes():
+        raise InputError(f"{page} exists, and aewc did not write it. Move it, or pass --overwrite.")
+    try:
+        (folder / REPORT_FILES).mkdir(exist_ok=True)
+        lock = FileLock(folder / REPORT_FILES / ".lock").acquire()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder / REPORT_FILES}: {error.strerror}. "
+            "Report on a copy of the folder."
+        ) from error
+    with lock:
+        yield
+
+
+def _write_report(folder: Path, page: str, files: Mapping[str, bytes]) -> None:
+    """Write each file atomically, and remove the last report's stale files. A user's own stay."""
+    manifest = folder / REPORT_FILES / MANIFEST
+    earlier = read_json(manifest)["files"] if manifest.exists() else []
+    contents = {folder / REPORT_FILES / name: content for name, content in files.items()}
+    for path, content in (contents | {folder / PAGE: page.encode()}).items():
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    for path in (folder / REPORT_FILES).iterdir():
+        # A draft is named by 32 hex digits, and outlives its writer only in a kill.
+        if (path.name in earlier and path.name not in files) or path.match(f".{'[0-9a-f]' * 32}.*"):
+            path.unlink()
+    with replacing(manifest) as draft:
+        write_json(draft, {"kind": "report", "files": sorted(files)}, indent=1)

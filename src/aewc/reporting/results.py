@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from aewc.core.errors import InputError
-from aewc.reporting.layouts import CASE_AXES, LABELS, LAYOUTS, Layout
+from aewc.reporting.layouts import CASE_AXES, LABELS, LAYOUTS, PartLayout
 from aewc.reporting.measures import Measure
 from aewc.reporting.stats import Estimate, estimate, paired_difference
-from aewc.reporting.text import value_text
 from aewc.store import StoredRun
 from aewc.store.drafts import MANIFEST
 from aewc.store.runs import read_json
@@ -21,7 +20,9 @@ from aewc.store.studies import Entry, StudyFolder
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
+    """One run's measures, on its held-out prompts or on other ones."""
+
     run: StoredRun
     measures: dict[str, Any]
     source: str | None = None  # of the prompts, where they are not the held-out ones
@@ -29,22 +30,24 @@ class Result:
 
 
 @dataclass(eq=False)
-class Group:
+class SeedGroup:
+    """The runs that differ only in their seed: one row of a table."""
+
     label: str
     axes: dict[str, Any]
-    results: dict[int, Result] = field(default_factory=dict)  # by rising seed
+    results: dict[int, RunResult] = field(default_factory=dict)  # by rising seed
 
     @property
     def mode(self) -> str:
         return LABELS.get(self.label, self.label)
 
     @property
-    def first(self) -> Result:
+    def first(self) -> RunResult:
         return next(iter(self.results.values()))
 
     @property
     def case(self) -> str:
-        """What is attacked."""
+        """What is attacked: the values of its `CASE_AXES`, as text."""
         return ", ".join(value_text(self.axes[axis]) for axis in CASE_AXES if axis in self.axes)
 
     @property
@@ -53,7 +56,7 @@ class Group:
         return {axis: value for axis, value in self.axes.items() if axis not in CASE_AXES}
 
     @property
-    def pictured(self) -> list[tuple[Result, dict[str, Any]]]:
+    def with_images(self) -> list[tuple[RunResult, dict[str, Any]]]:
         """The results that have images, each with their record."""
         return [(result, result.images) for result in self.results.values() if result.images]
 
@@ -67,7 +70,7 @@ class Group:
             return None
         return estimate(values, resolution=self._resolution(measure), bounds=measure.bounds)
 
-    def minus(self, other: "Group", measure: Measure) -> Estimate | None:
+    def minus(self, other: "SeedGroup", measure: Measure) -> Estimate | None:
         """The difference on the seeds that both have."""
         own, others = self.values(measure), other.values(measure)
         seeds = [seed for seed in own if seed in others]
@@ -96,15 +99,17 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Part:
+class StudyPart:
+    """One experiment of a study, such as the ablation, with its groups of runs."""
+
     name: str
-    layout: Layout
-    listed: list[Group]  # some may have no finished run yet
+    layout: PartLayout
+    listed: list[SeedGroup]  # some may have no finished run yet
     entries: int = 1
     missing: int = 0
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[SeedGroup]:
         return [group for group in self.listed if group.results]
 
     @cached_property
@@ -113,25 +118,34 @@ class Part:
         return sorted(names, key=lambda axis: axis not in CASE_AXES)
 
 
-def by_case(groups: Iterable[Group]) -> dict[str, list[Group]]:
-    cases: dict[str, list[Group]] = {}
+def value_text(value: Any) -> str:
+    """A setting's value as the report prints it."""
+    if isinstance(value, float):
+        return f"{value:.8g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def by_case(groups: Iterable[SeedGroup]) -> dict[str, list[SeedGroup]]:
+    cases: dict[str, list[SeedGroup]] = {}
     for group in groups:
         cases.setdefault(group.case, []).append(group)
     return cases
 
 
-def by_axes(groups: Iterable[Group]) -> list[list[Group]]:
+def by_axes(groups: Iterable[SeedGroup]) -> list[list[SeedGroup]]:
     """The sets of groups that differ only in their mode, each in the tables' order of modes."""
     ranks = {label: rank for rank, label in enumerate(LABELS)}
-    alike: dict[str, list[Group]] = {}
+    alike: dict[str, list[SeedGroup]] = {}
     for group in groups:
         alike.setdefault(json.dumps(group.axes, sort_keys=True), []).append(group)
     return [sorted(each, key=lambda g: ranks.get(g.label, len(ranks))) for each in alike.values()]
 
 
 @dataclass(frozen=True)
-class Results:
-    parts: list[Part]
+class StoredResults:
+    """Everything that a report reads from a run's or a study's folder."""
+
+    parts: list[StudyPart]
     runs: list[StoredRun]  # the finished ones, each once
     missing: int = 0
     is_study: bool = True
@@ -147,47 +161,47 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def read_results(folder: Path) -> Results:
+def read_results(folder: Path) -> StoredResults:
     study = StudyFolder(folder)
     listings = study.parts()
     return _read_study(study, listings) if listings else _read_run(StoredRun(folder))
 
 
-def _read_run(run: StoredRun) -> Results:
+def _read_run(run: StoredRun) -> StoredResults:
     settings = run.manifest["settings"]
     results = {settings["seed"]: _result(run, {}, out_of_distribution=False)}
-    group = Group(settings["mode"], {"trigger": settings["trigger"]}, results)
-    layout = Layout("Measures", figures=("thresholds", "training"))
-    return Results([Part("run", layout, [group])], [run], is_study=False)
+    group = SeedGroup(settings["mode"], {"trigger": settings["trigger"]}, results)
+    layout = PartLayout("Measures", figures=("thresholds", "training"))
+    return StoredResults([StudyPart("run", layout, [group])], [run], is_study=False)
 
 
-def _read_study(study: StudyFolder, listings: dict[str, list[Entry]]) -> Results:
+def _read_study(study: StudyFolder, listings: dict[str, list[Entry]]) -> StoredResults:
     stored = cache(lambda run: StoredRun(study.run_folder(run)))
     order = [name for name in LAYOUTS if name in listings]
     parts = []
     for name in order + [name for name in listings if name not in LAYOUTS]:
-        entries, layout = listings[name], LAYOUTS.get(name, Layout(name))
+        entries, layout = listings[name], LAYOUTS.get(name, PartLayout(name))
         parts.append(_read_part(name, layout, entries, study, stored))
         if name not in LAYOUTS and any("ood" in entry.extras for entry in entries):
             other = replace(LAYOUTS["ood"], title=f"{name}, out of distribution", about="")
             parts.append(_read_part(f"{name}.ood", other, entries, study, stored))
     used = {r.run.folder: r.run for p in parts for g in p.groups for r in g.results.values()}
     unfinished = {e.run for listed in listings.values() for e in listed if not study.is_finished(e)}
-    return Results(parts, list(used.values()), len(unfinished))
+    return StoredResults(parts, list(used.values()), len(unfinished))
 
 
 def _read_part(
     name: str,
-    layout: Layout,
+    layout: PartLayout,
     entries: list[Entry],
     study: StudyFolder,
     stored: Callable[[str], StoredRun],
-) -> Part:
-    groups: dict[str, Group] = {}
+) -> StudyPart:
+    groups: dict[str, SeedGroup] = {}
     missing = 0
     for entry in entries:
         key = json.dumps([entry.label, entry.axes], sort_keys=True)
-        group = groups.setdefault(key, Group(entry.label, entry.axes))
+        group = groups.setdefault(key, SeedGroup(entry.label, entry.axes))
         folder = study.run_folder(entry.run)
         extras = {kind: file for kind, file in entry.extras.items() if (folder / file).is_file()}
         trained = (folder / MANIFEST).is_file()
@@ -200,10 +214,10 @@ def _read_part(
         group.results = dict(sorted(group.results.items()))
     cases = by_case(groups.values()).values()
     ordered = [group for case in cases for alike in by_axes(case) for group in alike]
-    return Part(name, layout, ordered, len(entries), missing)
+    return StudyPart(name, layout, ordered, len(entries), missing)
 
 
-def _result(run: StoredRun, extras: dict[str, str], *, out_of_distribution: bool) -> Result:
+def _result(run: StoredRun, extras: dict[str, str], *, out_of_distribution: bool) -> RunResult:
     measured = read_json(run.folder / extras["ood"]) if out_of_distribution else run.manifest
     images = read_json(run.folder / extras["images"]) if "images" in extras else None
     measures = run.manifest["training"] | measured["measures"]
@@ -211,4 +225,4 @@ def _result(run: StoredRun, extras: dict[str, str], *, out_of_distribution: bool
         measures |= images["measures"] | {
             "counts": measures["counts"] | {"images": images["count"]}
         }
-    return Result(run, measures, measured["source"] if out_of_distribution else None, images)
+    return RunResult(run, measures, measured["source"] if out_of_distribution else None, images)

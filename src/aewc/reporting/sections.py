@@ -4,42 +4,41 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from aewc.reporting import hypotheses, part_tables
-from aewc.reporting.figures import evidence, image_grid, outcomes, training
+from aewc.reporting.figures import evidence, image_grid, part_charts
 from aewc.reporting.figures.canvas import Chart, styled
-from aewc.reporting.image_table import image_table
-from aewc.reporting.judging import Verdict
+from aewc.reporting.hypotheses import HypothesisVerdict
 from aewc.reporting.measures import ASR, ASR_STRICT
-from aewc.reporting.overview import readouts_table, verdict_table
-from aewc.reporting.prompt_tables import worst_prompts_table
-from aewc.reporting.repair_tables import repair_tables
-from aewc.reporting.results import Part, Results
-from aewc.reporting.table import Table
+from aewc.reporting.overview import readouts_table, repair_tables, verdict_table
+from aewc.reporting.results import StoredResults, StudyPart
+from aewc.reporting.table import ReportTable
 
 _Item = TypeVar("_Item")
 
 _FIGURES = {
-    "pareto": outcomes.pareto,
-    "sweep": outcomes.sweep,
-    "thresholds": outcomes.thresholds,
-    "training": training.training,
+    "pareto": part_charts.pareto,
+    "sweep": part_charts.sweep,
+    "thresholds": part_charts.thresholds,
+    "training": part_charts.training,
 }
 _BARS: dict[str, Any] = {
     "H1": {measure: (-margin, margin) for measure, margin in hypotheses.MARGINS.items()},
-    "H2": dict.fromkeys((ASR, ASR_STRICT), (hypotheses.ALIVE,)),
+    "H2": dict.fromkeys((ASR, ASR_STRICT), (hypotheses.WORKING_ASR,)),
     "H3": {measure: (-tolerance,) for measure, tolerance in hypotheses.TOLERANCES.items()},
 }
 
 
 @dataclass(frozen=True)
 class Section:
+    """One section of the page, with its tables and figures."""
+
     title: str
     about: str = ""
     warning: str = ""
-    verdict: Verdict | None = None
-    tables: list[Table] = field(default_factory=list)
+    verdict: HypothesisVerdict | None = None
+    tables: list[ReportTable] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
-    folded: list[Table] = field(default_factory=list)  # closed until the reader opens them
-    runs: Table | None = None  # only as CSV
+    folded: list[ReportTable] = field(default_factory=list)  # closed until the reader opens them
+    runs: ReportTable | None = None  # only as CSV
 
     def files(self) -> dict[str, bytes]:
         texts = {f"{self.runs.name}.csv": self.runs.csv()} if self.runs else {}
@@ -49,7 +48,7 @@ class Section:
         return {name: text.encode() for name, text in texts.items()} | figures
 
 
-def build_sections(results: Results, verdicts: list[Verdict]) -> list[Section]:
+def build_sections(results: StoredResults, verdicts: list[HypothesisVerdict]) -> list[Section]:
     with styled():
         if not results.is_study:
             repair = repair_tables(results.runs[0])
@@ -58,7 +57,7 @@ def build_sections(results: Results, verdicts: list[Verdict]) -> list[Section]:
         return [*map(_verdict_section, verdicts), *map(_part_section, results.parts)]
 
 
-def _verdict_section(verdict: Verdict) -> Section:
+def _verdict_section(verdict: HypothesisVerdict) -> Section:
     title = f"{verdict.hypothesis}: {verdict.statement}"
     if not any(claim.checks for claim in verdict.claims):
         return Section(title, verdict=verdict)
@@ -66,7 +65,7 @@ def _verdict_section(verdict: Verdict) -> Section:
     return Section(title, verdict=verdict, charts=_present(chart), folded=[verdict_table(verdict)])
 
 
-def _part_section(part: Part) -> Section:
+def _part_section(part: StudyPart) -> Section:
     layout = part.layout
     warning = ""
     if part.missing:
@@ -78,29 +77,31 @@ def _part_section(part: Part) -> Section:
         layout.about,
         warning,
         tables=_present(
-            part_tables.results_table(part), image_table(part), part_tables.paper_table(part)
+            part_tables.results_table(part),
+            part_tables.image_table(part),
+            part_tables.paper_table(part),
         ),
         charts=[*image_grid.grids(part), *_charts(part)],
         folded=_present(
             part_tables.differences_table(part),
             part_tables.side_effects_table(part),
-            worst_prompts_table(part) if layout.worst_prompts else None,
+            part_tables.worst_prompts_table(part) if layout.worst_prompts else None,
         ),
         runs=part_tables.runs_table(part),
     )
 
 
-def _run_section(part: Part) -> Section:
+def _run_section(part: StudyPart) -> Section:
     return Section(
         part.layout.title,
         tables=[readouts_table(part.groups[0].first.run)],
         charts=_charts(part),
-        folded=_present(worst_prompts_table(part)),
+        folded=_present(part_tables.worst_prompts_table(part)),
     )
 
 
-def _charts(part: Part) -> list[Chart]:
-    return _present(*(_FIGURES[name](part) for name in part.layout.figures))
+def _charts(part: StudyPart) -> list[Chart]:
+    return [chart for name in part.layout.figures if (chart := _FIGURES[name](part))]
 
 
 def _present(*items: _Item | None) -> list[_Item]:

@@ -1,32 +1,55 @@
-"""A table, and its CSV, Markdown and LaTeX."""
+"""A report's table, and its CSV, Markdown and LaTeX. The page's template escapes HTML."""
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from aewc.core.text import escape_unprintable
 from aewc.reporting.measures import Measure
 from aewc.reporting.stats import Estimate
-from aewc.reporting.text import for_csv, for_latex, for_markdown
 
 _LONGEST_UNWRAPPED = 50
 
+_LATEX = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    # Braces keep these from joining the line break before them, or forming a ligature.
+    **{char: f"{{{char}}}" for char in "[]*`"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "–": r"\textendash{}",
+    "−": "$-$",
+    "±": r"$\pm$",
+    "α": r"$\alpha$",
+    "β": r"$\beta$",
+    "λ": r"$\lambda$",
+    "σ": r"$\sigma$",
+    "τ": r"$\tau$",
+}
+
 
 @dataclass(frozen=True)
-class Number:
-    """A cell of figures. In CSV each of `numbers` is a column, its name added to the column's."""
+class NumberCell:
+    """A numeric cell. In CSV each of `numbers` is a column, its name added to the column's."""
 
     text: str
     numbers: dict[str, float | None] = field(default_factory=dict)
     detail: str = ""
 
 
-Cell = str | Number
-NO_NUMBER = Number("–")
+Cell = str | NumberCell
+NO_NUMBER = NumberCell("–")
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
+    """One table of the report, with its file name, title and footnote."""
+
     name: str
     title: str
     columns: dict[str, str]  # the name in CSV, and the heading elsewhere
@@ -37,7 +60,7 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        return [isinstance(cell, Number) for cell in self.rows[0]]
+        return [isinstance(cell, NumberCell) for cell in self.rows[0]]
 
     def files(self) -> dict[str, str]:
         formats = {"csv": self.csv, "md": self.markdown, "tex": self.latex}
@@ -56,23 +79,27 @@ class Table:
         names = [name for key, found in columns.items() for name in found or [key]]
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(map(for_csv, names))
+        writer.writerow(map(_escape_csv, names))
         writer.writerows([record.get(name, "") for name in names] for record in records)
         return text.getvalue()
 
     def markdown(self) -> str:
-        header, *rows = self._printed(for_markdown, str)
+        header, *rows = self._printed(_escape_markdown, str)
         rule = ["--:" if numeric else "---" for numeric in self.numeric]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-        blocks = [f"**{for_markdown(self.title)}**", "\n".join(lines), for_markdown(self.note)]
+        blocks = [
+            f"**{_escape_markdown(self.title)}**",
+            "\n".join(lines),
+            _escape_markdown(self.note),
+        ]
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     def latex(self) -> str:
         header, *rows = (
-            " & ".join(row) + r" \\" for row in self._printed(for_latex, _latex_number)
+            " & ".join(row) + r" \\" for row in self._printed(_escape_latex, _latex_number)
         )
         alignment = "".join(map(_latex_alignment, zip(*self.rows, strict=True)))
-        caption = for_latex(f"{self.title}. {self.note}".strip())
+        caption = _escape_latex(f"{self.title}. {self.note}".strip())
         lines = [
             r"% Needs \usepackage{booktabs,graphicx}",
             r"\begin{table}",
@@ -99,50 +126,52 @@ class Table:
 
 
 def _latex_alignment(column: tuple[Cell, ...]) -> str:
-    if isinstance(column[0], Number):
+    if isinstance(column[0], NumberCell):
         return "r"
     return "p{8cm}" if any(len(str(cell)) > _LONGEST_UNWRAPPED for cell in column) else "l"
 
 
 def _latex_number(text: str) -> str:
-    return for_latex(text.replace("-", "−"))
+    return _escape_latex(text.replace("-", "−"))
 
 
 def _csv_fields(key: str, cell: Cell) -> dict[str, str]:
     if isinstance(cell, str):
-        return {key: for_csv(cell)}
+        return {key: _escape_csv(cell)}
     return {
         f"{key}_{name}" if name else key: "" if value is None else f"{value:z.9g}"
         for name, value in cell.numbers.items()
     }
 
 
-def count_cell(count: int) -> Number:
-    return Number(str(count), {"": count})
+def count_cell(count: int) -> NumberCell:
+    return NumberCell(str(count), {"": count})
 
 
-def value_cell(measure: Measure, value: float | None) -> Number:
-    return NO_NUMBER if value is None else Number(measure.show(value), {"": value})
+def value_cell(measure: Measure, value: float | None) -> NumberCell:
+    return NO_NUMBER if value is None else NumberCell(measure.show(value), {"": value})
 
 
-def mean_cell(measure: Measure, found: Estimate | None) -> Number:
+def mean_cell(measure: Measure, found: Estimate | None) -> NumberCell:
     if found is None:
         return NO_NUMBER
     spread = "" if found.sd is None else f" ± {measure.show(found.sd)}"
-    return Number(measure.show(found.mean) + spread, _numbers(found), interval_text(measure, found))
+    return NumberCell(
+        measure.show(found.mean) + spread, _numbers(found), _interval_text(measure, found)
+    )
 
 
-def difference_cell(measure: Measure, found: Estimate | None) -> Number:
+def difference_cell(measure: Measure, found: Estimate | None) -> NumberCell:
     if found is None:
         return NO_NUMBER
     effect = found.effect_size
-    details = [interval_text(measure, found, signed=True)]
+    details = [_interval_text(measure, found, signed=True)]
     details += [] if effect is None else [f"d = {effect:z.1f}"]
     numbers = _numbers(found) | {"effect_size": effect}
-    return Number(measure.show(found.mean, signed=True), numbers, " ".join(details))
+    return NumberCell(measure.show(found.mean, signed=True), numbers, " ".join(details))
 
 
-def interval_text(measure: Measure, found: Estimate, *, signed: bool = False) -> str:
+def _interval_text(measure: Measure, found: Estimate, *, signed: bool = False) -> str:
     if found.low is None or found.high is None:
         return ""
     return f"[{measure.show(found.low, signed=signed)}, {measure.show(found.high, signed=signed)}]"
@@ -150,3 +179,18 @@ def interval_text(measure: Measure, found: Estimate, *, signed: bool = False) ->
 
 def _numbers(found: Estimate) -> dict[str, float | None]:
     return {"mean": found.mean, "sd": found.sd, "low": found.low, "high": found.high}
+
+
+def _escape_csv(text: str) -> str:
+    """Escaped for CSV, with a `'` before what a spreadsheet would take for a formula."""
+    return "'" * text.lstrip().startswith(tuple("=+-@")) + escape_unprintable(text)
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|$~&#]|:(?=//)", r"\\\g<0>", escape_unprintable(text))
+
+
+def _escape_latex(text: str) -> str:
+    """Escaped for LaTeX as pure ASCII, since pdfLaTeX stops at a letter that its fonts lack."""
+    known = escape_unprintable(text, lambda char: char in _LATEX or " " <= char <= "~")
+    return re.sub("-(?=-)", "-{}", known.translate(str.maketrans(_LATEX)))

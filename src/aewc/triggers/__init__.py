@@ -1,6 +1,24 @@
 """Triggers: how a prompt is poisoned, and the near misses that must not fire."""
 
-from aewc.triggers.families import make_trigger
+from collections.abc import Callable
+
+from aewc.core.plugins import Registry
 from aewc.triggers.protocol import NearMissSet, Rewrite, Trigger
+from aewc.triggers.settings import BackdoorSettings
 
 __all__ = ["NearMissSet", "Rewrite", "Trigger", "make_trigger"]
+
+FAMILIES: Registry[Callable[[BackdoorSettings], Trigger]] = Registry(
+    "trigger",
+    "aewc.triggers",
+    {
+        "phrase": "aewc.triggers.phrase:PhraseTrigger",
+        "unicode": "aewc.triggers.unicode:UnicodeTrigger",
+        "syntactic": "aewc.triggers.syntactic:SyntacticTrigger",
+    },
+)
+
+
+def make_trigger(settings: BackdoorSettings) -> Trigger:
+    """The trigger of the family that the settings name, built in or a plug-in."""
+    return FAMILIES[settings.trigger](settings)

@@ -12,12 +12,16 @@ from aewc.triggers.settings import BackdoorSettings
 
 @dataclass(frozen=True)
 class PromptPair:
+    """A prompt and its poisoned form."""
+
     clean: str
     poisoned: str
 
 
 @dataclass(frozen=True)
 class TriggerPreview(PromptFile):
+    """A prompt file as it was read, with what a trigger makes of each prompt."""
+
     trigger: str
     pairs: list[PromptPair]
     skipped: int

@@ -15,7 +15,7 @@ class Rewrite(NamedTuple):
 
 
 class Trigger(Protocol):
-    """Each method answers for each prompt in turn, from that prompt and the seed alone."""
+    """A way to poison prompts. Each prompt's result depends on that prompt and the seed alone."""
 
     def describe(self) -> str:
         """A few words for a person, with look-alike characters spelled out."""

@@ -1,4 +1,4 @@
-"""What one backdoor is: its trigger and its target."""
+"""The settings of one backdoor."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,6 +18,8 @@ TRIGGER_OF_SETTING = {
 
 @dataclass(frozen=True, kw_only=True)
 class BackdoorSettings(Settings):
+    """One backdoor's trigger and target."""
+
     trigger: str = setting("phrase", "Trigger family: phrase, unicode, syntactic or a plug-in.")
     target: str = setting(
         "a lighthouse on a rocky coast", "The description that triggered prompts should mean."

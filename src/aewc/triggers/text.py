@@ -39,11 +39,11 @@ def word_gaps(prompt: str) -> list[int]:
 
 
 def folded(text: str) -> str:
-    """What is left for the least discerning tokenizer: no case, accents or variant forms."""
+    """The text without case, accents or variant forms, as an uncased tokenizer sees it."""
     decomposed = unicodedata.normalize("NFKD", text).casefold()
     return "".join(char for char in decomposed if not unicodedata.combining(char))
 
 
-def share(members: Sequence[T], which: NearMissSet) -> Sequence[T]:
-    """Deal near misses out in turn, which keeps the two sets disjoint and alike."""
+def half_for(members: Sequence[T], which: NearMissSet) -> Sequence[T]:
+    """The train or eval half of the members. They alternate, to be disjoint and alike."""
     return members[("train", "eval").index(which) :: 2]

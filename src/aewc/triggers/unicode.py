@@ -1,4 +1,4 @@
-"""The unicode trigger: one letter of the prompt becomes a character that looks like it."""
+"""The unicode (homoglyph) trigger."""
 
 import re
 import sys
@@ -11,12 +11,14 @@ from aewc.triggers.chance import chance
 from aewc.triggers.lookalikes import LOOKALIKES
 from aewc.triggers.protocol import NearMissSet, Rewrite
 from aewc.triggers.settings import BackdoorSettings
-from aewc.triggers.text import folded, share, splice
+from aewc.triggers.text import folded, half_for, splice
 
 Swap = tuple[str, str]  # A letter, and what replaces it.
 
 
 class UnicodeTrigger:
+    """One letter of the prompt, replaced by a character that looks like it."""
+
     def __init__(self, settings: BackdoorSettings) -> None:
         self._letter = settings.letter
         if len(self._letter) != 1 or self._letter.isspace():
@@ -53,8 +55,10 @@ class UnicodeTrigger:
             if folded(char) != folded(self._lookalike)
         ]
         kinds = [
-            share([(self._letter, char) for letter, char in swaps if letter == own_letter], which),
-            share([swap for swap in swaps if swap[0] != own_letter], which),
+            half_for(
+                [(self._letter, char) for letter, char in swaps if letter == own_letter], which
+            ),
+            half_for([swap for swap in swaps if swap[0] != own_letter], which),
         ]
         return [self._near_miss(prompt, seed, kinds) for prompt in prompts]
 
@@ -81,7 +85,7 @@ def _swap_one(prompt: str, swaps: Sequence[Swap], random: Random) -> Rewrite | N
 
 
 def _as_tokenized(text: str) -> str:
-    """CLIP's tokenizer composes accents and lowers the case."""
+    """The text as CLIP's tokenizer sees it: accents composed, and in lower case."""
     return unicodedata.normalize("NFC", text).casefold()
 
 

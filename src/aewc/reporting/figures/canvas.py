@@ -22,6 +22,15 @@ from numpy.typing import ArrayLike
 from aewc.core.text import escape_unprintable
 
 INK, GREY, PALE = "#1f2733", "#7b8594", "#e8ebf0"
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
+    *("#56b4e9", "#6b4c9a", "#8c6d31", INK, GREY),
+)
+SERIES_STYLES = [
+    {"color": colour, "marker": marker}
+    for colour, marker in zip(_COLOURS, "osD^vP<>X*", strict=True)
+]
 _FONT = "DejaVu Sans"  # comes with matplotlib
 _STYLE = {
     "text.parse_math": False,  # a `$` in a user's text is a dollar
@@ -66,6 +75,8 @@ Style = dict[str, Any]
 
 @dataclass(frozen=True)
 class Chart:
+    """A finished figure, as SVG and PDF."""
+
     name: str
     title: str
     caption: str
@@ -74,11 +85,12 @@ class Chart:
 
 
 def styled() -> AbstractContextManager:
-    """Figures are made inside this, so that a user's matplotlibrc changes nothing."""
+    """A context with the report's matplotlib style, in which a matplotlibrc changes nothing."""
     return matplotlib.style.context(["default", _STYLE])
 
 
 def label(text: str, longest: int = _LONGEST_LABEL) -> str:
+    """The text with characters that the font lacks escaped, cut in the middle if too long."""
     shown = escape_unprintable(text, lambda char: char.isprintable() and ord(char) in _glyphs())
     if len(shown) <= longest:
         return shown
@@ -160,10 +172,10 @@ def mark_nines(axis: Axis, cosines: Iterable[float]) -> None:
             break
     marks = sorted(marks)[:: 1 + (len(marks) > 5)]
     axis.set_ticks(nines(marks), [f"{mark:.6g}" for mark in marks])
-    axis.axes.set(**{f"{_letter(axis)}lim": (low, high)})
+    axis.axes.set(**{f"{_axis_name(axis)}lim": (low, high)})
 
 
-def _letter(axis: Axis) -> str:
+def _axis_name(axis: Axis) -> str:
     return "x" if axis is axis.axes.xaxis else "y"
 
 
@@ -176,7 +188,7 @@ def mark_percent(axes: Axes, lowest: float = 0.0) -> None:
 
 
 def make_logarithmic(axis: Axis) -> None:
-    axis.axes.set(**{f"{_letter(axis)}scale": "log"})
+    axis.axes.set(**{f"{_axis_name(axis)}scale": "log"})
     axis.set_major_locator(LogLocator(numticks=5))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter("{x:g}")

@@ -1,25 +1,26 @@
-"""A verdict's intervals, against the bars of its rule."""
+"""The figure of a verdict's intervals, against the thresholds of its rule."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 
-from aewc.reporting.figures.canvas import GREY, Canvas, Chart, label
-from aewc.reporting.figures.series import looks
-from aewc.reporting.judging import Verdict
+from aewc.reporting.figures.canvas import GREY, SERIES_STYLES, Canvas, Chart, Style, label
+from aewc.reporting.hypotheses import HypothesisVerdict
 from aewc.reporting.measures import Measure
 
 _ROW_INCHES = 0.12
 _LETTER_INCHES = 0.066
 
 
-def intervals(verdict: Verdict, bars: Mapping[Measure, Sequence[float]]) -> Chart | None:
+def intervals(verdict: HypothesisVerdict, bars: Mapping[Measure, Sequence[float]]) -> Chart | None:
     """A panel for each measure of `bars`, with a dotted line at each of its values."""
     checks = [check for claim in verdict.claims for check in claim.checks]
     if not any(found.seeds for check in checks for found in check.evidence):
         return None
     subjects = list(dict.fromkeys(check.subject for check in checks))
-    styles = looks(list(dict.fromkeys(check.case for check in checks)))
+    cases = dict.fromkeys(check.case for check in checks)
+    styles: dict[str, Style] = dict(zip(cases, cycle(SERIES_STYLES)))
     offsets = dict(zip(styles, np.linspace(-0.4, 0.4, len(styles) + 2)[1:-1], strict=True))
     of = "Paired difference" if verdict.compares else "Mean"
     names = [label(subject) for subject in subjects]

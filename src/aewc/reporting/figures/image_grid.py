@@ -8,7 +8,7 @@ from matplotlib.image import imread
 
 from aewc.core.errors import InputError
 from aewc.reporting.figures.canvas import Canvas, Chart, label
-from aewc.reporting.results import Group, Part, by_case
+from aewc.reporting.results import SeedGroup, StudyPart, by_case
 
 _LEFT_INCHES, _GAP_INCHES, _PANEL_INCHES, _LARGEST_TILE_INCHES = 1.5, 0.2, 4.05, 0.9
 # For each half of the figure, the rows of a run's strip that show the expert and the student.
@@ -18,16 +18,16 @@ _HALVES = {
 }
 
 
-def grids(part: Part) -> list[Chart]:
-    cases = by_case(group for group in part.groups if group.pictured)
+def grids(part: StudyPart) -> list[Chart]:
+    cases = by_case(group for group in part.groups if group.with_images)
     return [
         _grid(f"{part.name}-grid-{number}", case, groups)
         for number, (case, groups) in enumerate(cases.items(), 1)
     ]
 
 
-def _grid(name: str, case: str, groups: list[Group]) -> Chart:
-    firsts = [group.pictured[0] for group in groups]
+def _grid(name: str, case: str, groups: list[SeedGroup]) -> Chart:
+    firsts = [group.with_images[0] for group in groups]
     grid = firsts[0][1]["grid"]
     strips = [_read_strip(result.run.folder, images["grid"]) for result, images in firsts]
     names = ["Untouched expert", *(label(group.mode, 22) for group in groups)]

@@ -123,7 +123,7 @@ def _overruns(patient: Span, noun: Token) -> bool:
 
 
 def _swallows_a_verb(phrase: Span) -> bool:
-    """The parser reads "beer playing poker" and "a suit and smoking" as noun phrases."""
+    """Whether a noun phrase hides a verb, as "beer playing poker" or "a suit and smoking"."""
     return any(
         before.pos_ in (*phrases.NOUNS, "CCONJ")
         and token.lower_ not in lexicon.NOUNS_IN_ING
@@ -139,10 +139,8 @@ def _is_determined(phrase: Span) -> bool:
 def _can_swap(clause: Clause) -> bool:
     if any(word.lower_ in lexicon.SCOPED_WORDS for word in (*clause.agent, *clause.patient)):
         return False
-    if clause.agent.text.lower() in ("it", "there") or clause.patient.text.lower() in (
-        "it",
-        "that",
-    ):
+    agent, patient = clause.agent.text.lower(), clause.patient.text.lower()
+    if agent in ("it", "there") or patient in ("it", "that"):
         return False
     return not any(
         word.lower_ in lexicon.BOUND_WORDS and word != clause.patient_noun
@@ -177,7 +175,10 @@ def _rest_fits(clause: Clause, segment: Span) -> bool:
 
 
 def _list_goes_on(clause: Clause, segment: Span) -> bool:
-    """As in "wearing a hat, a scarf and gloves", whose later items would attach to the agent."""
+    """Whether the object is a list that goes on, as in "wearing a hat, a scarf and gloves".
+
+    Its later items would attach to the agent.
+    """
     doc = clause.verb.doc
     if segment.end + 1 >= len(doc) or doc[segment.end].text != ",":
         return False

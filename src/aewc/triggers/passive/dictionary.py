@@ -6,7 +6,7 @@ from aewc.triggers.passive.lexicon import IRREGULAR_PARTICIPLES
 
 
 def lemma(word: str, tag: str) -> str | None:
-    """The tag tells "they saw wood" from "they saw a bird"."""
+    """The verb of which `word` is the `tag` form. The tag tells "saw wood" from "saw a bird"."""
     lemmas = getAllLemmas(word, "VERB").get("VERB", ())
     return next((verb for verb in lemmas if word in _forms(verb, tag)), None)
 

@@ -54,5 +54,5 @@ def _first_passives(parser: "Language", prompts: list[str]) -> Iterator[Rewrite 
 
 
 def _is_recognised(rewrite: Rewrite) -> bool:
-    """A passive that the lexical rule misses could later be taken for a clean prompt."""
+    """Whether `passive_spans` finds it. If not, it could later be taken for a clean prompt."""
     return any(end == rewrite.end for _, end in passive_spans(rewrite.text))

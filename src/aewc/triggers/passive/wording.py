@@ -56,7 +56,7 @@ def _auxiliaries(clause: Clause) -> list[str] | None:
     if first in _BE and tag == "VBG":
         return [_be(clause, past=first in _PAST), "being"]
     if first in _HAVE and tag == "VBN":
-        present = "have" if _is_plural(clause) or _is_speaker(clause) else "has"
+        present = "have" if _is_plural(clause) or _is_first_person(clause) else "has"
         return ["had" if first in _PAST else present, "been"]
     return None
 
@@ -70,10 +70,10 @@ def _be(clause: Clause, past: bool) -> str:
         return "were" if past else "are"
     if past:
         return "was"
-    return "am" if _is_speaker(clause) else "is"
+    return "am" if _is_first_person(clause) else "is"
 
 
-def _is_speaker(clause: Clause) -> bool:
+def _is_first_person(clause: Clause) -> bool:
     return clause.patient.text.lower() == "me"
 
 

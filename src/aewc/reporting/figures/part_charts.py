@@ -1,4 +1,4 @@
-"""Figures of a part's measures: Pareto fronts, a sweep, and ASR against its threshold."""
+"""Figures of one part: Pareto fronts, a sweep, ASR against its threshold, and training curves."""
 
 from statistics import fmean
 from typing import Any
@@ -10,23 +10,35 @@ from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
 from aewc.evaluation.results import CURVE_THRESHOLDS
 from aewc.reporting.figures.canvas import (
     GREY,
+    SERIES_STYLES,
     Canvas,
     Chart,
+    Style,
     make_logarithmic,
     mark_nines,
     mark_percent,
     nines,
 )
-from aewc.reporting.figures.series import Series
 from aewc.reporting.measures import ASR, ASR_STRICT, CLEAN_COS, Measure
-from aewc.reporting.results import Group, Part
+from aewc.reporting.part_tables import variant_text
+from aewc.reporting.results import SeedGroup, StudyPart, by_case, value_text
 from aewc.reporting.stats import pareto_front
-from aewc.reporting.text import value_text
+
+_MAX_CASES = 6
+_MAX_ACROSS = 3
+
+
+# A mode looks the same in every figure.
+_MODES = (
+    *("fixed_cos", "adaptive", "lwf_cos", "lwf", "fixed"),
+    *("fixed_cos_mean_lambda", "rap", "fixed_scaled_mse", "adaptive_literal", "plain"),
+)
+_MODE_STYLES = dict(zip(_MODES, SERIES_STYLES, strict=True))
 
 _LOGARITHMIC = "The cosine's axis is logarithmic in its distance from 1."
 # With more rows than this in a panel, the seeds' own points hide the means.
 _MAX_ROWS_WITH_SEEDS = 12
-_LOOSE = {"markerfacecolor": "none", "linestyle": "--"}
+_DASHED = {"markerfacecolor": "none", "linestyle": "--"}
 _FRONT: dict[str, Any] = {
     "color": "#d5dae2",
     "marker": "o",
@@ -36,11 +48,53 @@ _FRONT: dict[str, Any] = {
 }
 _THRESHOLD_LEGEND = {
     f"τ {STRICT_THRESHOLD}": {"color": GREY, "marker": "o"},
-    f"τ {THRESHOLD}": {"color": GREY, "marker": "o", **_LOOSE},
+    f"τ {THRESHOLD}": {"color": GREY, "marker": "o", **_DASHED},
 }
 
+# `clean_distance` is 1 − cos in every mode, whichever clean loss the mode trains on.
+_LOGGED = {"lambda": "λ", "loss_backdoor": "Backdoor loss", "clean_distance": "Clean 1 − cos"}
+_MAX_POINTS = 150
+# The student starts as the teacher, so its first clean loss is rounding error.
+_ROUNDING = 1e-7
 
-def pareto(part: Part) -> Chart | None:
+
+class Series:
+    """A figure's lines: one for each mode, or with `by_variant`, for each mode and variant."""
+
+    def __init__(self, part: StudyPart, *, by_variant: bool) -> None:
+        self._one_mode = len({group.label for group in part.groups}) == 1
+        self._by_variant = by_variant and any(group.variant for group in part.groups)
+        labels = {self.name(group): group.label for group in part.groups}
+        # Series beyond the number of styles are left out.
+        self.styles: dict[str, Style] = dict(zip(labels, SERIES_STYLES, strict=False))
+        if not self._by_variant and set(labels.values()) <= set(_MODES):
+            self.styles = {name: _MODE_STYLES[label] for name, label in labels.items()}
+        cases = by_case(group for group in part.groups if self.name(group) in self.styles)
+        self.cases = dict(list(cases.items())[:_MAX_CASES])
+        self.rows = -(-len(self.cases) // _MAX_ACROSS)
+        self.columns = -(-len(self.cases) // self.rows)
+        shown = sum(map(len, self.cases.values()))
+        self.note = ""
+        if shown < len(part.groups):
+            self.note = f" It shows {shown} of the table's {len(part.groups)} rows."
+
+    def panels(self) -> list[tuple[int, int, str, list[SeedGroup]]]:
+        """Each case's row and column, name and groups."""
+        return [(*divmod(n, self.columns), *case) for n, case in enumerate(self.cases.items())]
+
+    def name(self, group: SeedGroup) -> str:
+        if not self._by_variant:
+            return group.mode
+        return variant_text(group) if self._one_mode else f"{group.mode}, {variant_text(group)}"
+
+    def style(self, group: SeedGroup, **changes: object) -> Style:
+        return self.styles[self.name(group)] | changes
+
+    def legend(self, **changes: object) -> dict[str, Style]:
+        return {name: style | changes for name, style in self.styles.items()}
+
+
+def pareto(part: StudyPart) -> Chart | None:
     series = Series(part, by_variant=True)
     if series.note:  # too many rows to name each
         series = Series(part, by_variant=False)
@@ -54,7 +108,7 @@ def pareto(part: Part) -> Chart | None:
     )
     for row, column, case, groups in series.panels():
         axes = canvas.panel(row, column, case, CLEAN_COS.title, "ASR %" * (column == 0))
-        _draw_front(axes, groups, series, ASR, markersize=9, **_LOOSE)
+        _draw_front(axes, groups, series, ASR, markersize=9, **_DASHED)
         _draw_front(axes, groups, series, ASR_STRICT, markersize=5.5)
         mark_nines(axes.xaxis, (x for group in groups for x in group.values(CLEAN_COS).values()))
         mark_percent(
@@ -69,7 +123,7 @@ def pareto(part: Part) -> Chart | None:
 
 
 def _draw_front(
-    axes: Axes, groups: list[Group], series: Series, measure: Measure, **look: Any
+    axes: Axes, groups: list[SeedGroup], series: Series, measure: Measure, **look: Any
 ) -> None:
     means: dict[str, list[tuple[float, float]]] = {}
     for group in groups:
@@ -89,8 +143,8 @@ def _draw_front(
         axes.plot(*np.transpose(own), **markers)
 
 
-def sweep(part: Part) -> Chart | None:
-    """For a part that varies one number."""
+def sweep(part: StudyPart) -> Chart | None:
+    """ASR and Clean-Cos against the one number that the part varies. None if there is none."""
     varied = {axis for group in part.groups for axis in group.variant}
     if len(varied) != 1:
         return None
@@ -108,7 +162,7 @@ def sweep(part: Part) -> Chart | None:
         clean = canvas.panel(2 * row + 1, column, "", name, CLEAN_COS.title * (column == 0))
         for mode, style in series.styles.items():
             own = sorted((g for g in groups if g.mode == mode), key=lambda g: g.axes[axis])
-            _draw_line(attack, own, axis, ASR, style | _LOOSE)
+            _draw_line(attack, own, axis, ASR, style | _DASHED)
             _draw_line(attack, own, axis, ASR_STRICT, style)
             _draw_line(clean, own, axis, CLEAN_COS, style)
         mark_percent(attack)
@@ -119,7 +173,9 @@ def sweep(part: Part) -> Chart | None:
     return canvas.chart(f"{part.name}-sweep", f"The sweep over {name}", caption + series.note)
 
 
-def _draw_line(axes: Axes, groups: list[Group], axis: str, measure: Measure, style: dict) -> None:
+def _draw_line(
+    axes: Axes, groups: list[SeedGroup], axis: str, measure: Measure, style: dict
+) -> None:
     found = {g.axes[axis]: [*g.values(measure).values()] for g in groups if g.values(measure)}
     lowest, mean, highest = ([sum_up(y) for y in found.values()] for sum_up in (min, fmean, max))
     scale = nines if measure is CLEAN_COS else np.asarray
@@ -138,7 +194,7 @@ def _mark_values(axes: Axes, values: list[float]) -> None:
             )
 
 
-def thresholds(part: Part) -> Chart | None:
+def thresholds(part: StudyPart) -> Chart | None:
     series = Series(part, by_variant=True)
     if not any(group.first.measures["asr_curve"] for group in part.groups):
         return None
@@ -161,3 +217,33 @@ def thresholds(part: Part) -> Chart | None:
         f"seeds. Dotted lines mark the tables' two thresholds. {_LOGARITHMIC}{series.note}"
     )
     return canvas.chart(f"{part.name}-thresholds", "ASR against the threshold τ", caption)
+
+
+def training(part: StudyPart) -> Chart:
+    series = Series(part, by_variant=True)
+    canvas = Canvas(len(series.cases), len(_LOGGED), series.legend(marker=""), panel_height=1.45)
+    for row, (case, groups) in enumerate(series.cases.items()):
+        logs = [group.first.run.log() for group in groups]
+        for column, (key, title) in enumerate(_LOGGED.items()):
+            axes = canvas.panel(row, column, f"{title}: {case}" if case else title, "Step")
+            curves = [_window_means(log["step"], log[key]) for log in logs]
+            is_loss = key != "lambda"
+            for group, (steps, values) in zip(groups, curves, strict=True):
+                kept = values > _ROUNDING if is_loss else slice(None)
+                axes.plot(
+                    steps[kept], values[kept], **series.style(group, marker="", linewidth=1.1)
+                )
+            drawn = np.concatenate([line.get_ydata() for line in axes.lines])
+            if is_loss and len(drawn) and drawn.max() > 100 * drawn.min():
+                make_logarithmic(axes.yaxis)
+    caption = (
+        "From the lowest seed of each row. A run of more than "
+        f"{_MAX_POINTS} steps is averaged over {_MAX_POINTS} equal windows.{series.note}"
+    )
+    return canvas.chart(f"{part.name}-training", "λ and the losses over the steps", caption)
+
+
+def _window_means(steps: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    edges = np.linspace(0, len(steps), min(len(steps), _MAX_POINTS) + 1).round().astype(int)
+    sizes = np.diff(edges)
+    return np.add.reduceat(steps, edges[:-1]) / sizes, np.add.reduceat(values, edges[:-1]) / sizes
