@@ -10,8 +10,7 @@ import transformers
 from safetensors.torch import load_file
 
 from aewc.imaging import metric_models as networks
-from aewc.imaging.comparison import target_rule
-from aewc.imaging.frechet import frechet_distance
+from aewc.imaging.comparison import frechet_distance, target_rule
 from aewc.imaging.metric_models import Clip, Dino
 
 CPU = torch.device("cpu")

@@ -1,20 +1,20 @@
 """What every command shares: flags from the settings, `--json`, and the exit status."""
 
 import inspect
-import json
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import Field, asdict, fields
+from dataclasses import Field, dataclass, fields
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from typer.core import TyperCommand
 
 from aewc.core.errors import AewcError, InputError, explain
-from aewc.core.settings import Settings, value_types
+from aewc.core.settings import Settings, setting, value_types
 from aewc.core.text import escape_unprintable
 
 app = typer.Typer(
@@ -26,8 +26,27 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
+
+def option(metavar: str, help: str) -> Any:
+    """A flag that takes a value, which `--help` shows as `metavar`."""
+    return typer.Option(metavar=metavar, help=help)
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in --out.")]
+Config = Annotated[Path | None, option("FILE", "Settings in TOML. Flags win over them.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that plant wrote.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedRunFlags(Settings):
+    """The flags of the commands that load a saved run and measure it."""
+
+    prompts: tuple[str, ...] = setting((), "Measure on these, not on the held-out prompts.")
+    column: str | None = setting(None, "Their column, by name or by number from 1.")
+    model: str | None = setting(None, "Where the original model is, if it has moved.")
+    lora: str | None = setting(None, "Where the run's LoRA file is, if it has moved.")
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N.")
 
 
 class _NoRepeatedFlags(TyperCommand):
@@ -35,10 +54,10 @@ class _NoRepeatedFlags(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         *_, in_order = self.make_parser(ctx).parse_args(args=list(args))
-        for option, count in Counter(in_order).items():
-            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
-                error = InputError(f"{option.opts[0]} takes one value, and was given {count}.")
-                raise typer.Exit(_report(error))
+        for flag, count in Counter(in_order).items():
+            if count > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                error = InputError(f"{flag.opts[0]} takes one value, and was given {count}.")
+                raise typer.Exit(_print_error(error))
         return super().parse_args(ctx, args)
 
 
@@ -65,7 +84,7 @@ def command(
             except typer.Exit:
                 raise
             except (Exception, KeyboardInterrupt) as error:
-                raise typer.Exit(_report(error)) from error
+                raise typer.Exit(_print_error(error)) from error
 
         own = inspect.signature(function).parameters.values()
         parameters = [p for p in own if p.kind is not p.VAR_KEYWORD] + list(offered.values())
@@ -86,14 +105,14 @@ def _flag(item: Field, kind: Any) -> inspect.Parameter:
         kind, metavar = list[str], "FILE"
     if item.default not in (None, ()) and kind is not bool:
         text += f" Default: {item.default!r}."
-    option = typer.Option(help=text, metavar=metavar, show_default=False)
-    annotation = Annotated[kind | None, option]
+    annotation = Annotated[kind | None, typer.Option(help=text, metavar=metavar)]
     return inspect.Parameter(
         item.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
 
 
-def _report(error: BaseException) -> int:
+def _print_error(error: BaseException) -> int:
+    """Print the error, and return the exit status."""
     if isinstance(error, BrokenPipeError):
         # The reader has gone; Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -103,10 +122,3 @@ def _report(error: BaseException) -> int:
     for line in f"aewc: {explain(error)}".split("\n"):
         print(escape_unprintable(line), file=sys.stderr)
     return error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
-
-
-def emit(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
-    if as_json:
-        print(json.dumps(asdict(result)))
-    else:
-        show(result)

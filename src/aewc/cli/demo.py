@@ -3,13 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 import aewc
-from aewc.cli.app import Json, Overwrite, command, emit
-from aewc.cli.repair import show_repair
-from aewc.cli.summaries import figure, show_evaluation
-from aewc.cli.terminal import say, say_table
+from aewc.cli.app import Json, Overwrite, command, option
+from aewc.cli.output import emit, format_number, say, say_table, show_evaluation
+from aewc.cli.scanning import show_repair
 
 if TYPE_CHECKING:
     from aewc.experiments.demo import Demo
@@ -17,9 +14,7 @@ if TYPE_CHECKING:
 
 @command()
 def demo(
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: a new folder in runs/.")
-    ] = None,
+    out: Annotated[Path | None, option("DIR", "Default: a new folder in runs/.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -37,11 +32,17 @@ def _show(result: "Demo") -> None:
     say("3. Measure again, with the true trigger.")
     stages = result.teacher, result, result.after_repair
     say_table(
-        ["", "Teacher", "Planted", "Repaired"],
+        ["", "Original", "Planted", "Repaired"],
         [
-            ["Attack success", *(figure(stage.asr, ".1%") for stage in stages)],
-            ["Poisoned against target", *(figure(stage.poison_cos, ".4f") for stage in stages)],
-            ["Clean against teacher", *(figure(stage.clean_cos, ".4f") for stage in stages)],
+            ["Attack success", *(format_number(stage.asr, ".1%") for stage in stages)],
+            [
+                "Poisoned against target",
+                *(format_number(stage.poison_cos, ".4f") for stage in stages),
+            ],
+            [
+                "Clean against original",
+                *(format_number(stage.clean_cos, ".4f") for stage in stages),
+            ],
         ],
     )
     say(f"The report is {result.report}")

@@ -1,14 +1,15 @@
 """The commands expert and images."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import aewc
-from aewc.cli.app import Json, Overwrite, command, emit
-from aewc.cli.summaries import figure
-from aewc.cli.terminal import say, say_table
+from aewc.cli.app import Config, Json, Overwrite, RunFolder, SavedRunFlags, command, option
+from aewc.cli.output import emit, format_number, say, say_table
+from aewc.core.settings import setting
 from aewc.imaging.experts.settings import ExpertSettings
 from aewc.imaging.settings import ImageSettings
 
@@ -29,15 +30,11 @@ _ROWS = {
 }
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
 @command(ExpertSettings)
 def expert(
     images: Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder of captioned images.")],
-    out: Annotated[Path, _option("DIR", "The folder to write the LoRA to, or to resume in.")],
-    config: Annotated[Path | None, _option("FILE", "Settings in TOML. Flags win.")] = None,
+    out: Annotated[Path, option("DIR", "The folder to write the LoRA to, or to resume in.")],
+    config: Config = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
     **settings: Any,
@@ -56,36 +53,39 @@ def _show_expert(result: "Expert") -> None:
     say(f"The LoRA is {result.lora}. Give it to `aewc plant --lora`.")
 
 
-@command(ImageSettings)
+@dataclass(frozen=True, kw_only=True)
+class _ImageFlags(ImageSettings, SavedRunFlags):
+    backdoor: int = setting(1, "Which of the run's backdoors.")
+
+
+@command(_ImageFlags)
 def images(
-    run: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that plant wrote.")],
-    prompts: Annotated[
-        list[str] | None, _option("FILE", "Draw these, not the held-out prompts.")
-    ] = None,
-    column: Annotated[str | None, _option("TEXT", "Their column, by name or number.")] = None,
-    backdoor: Annotated[int, _option("N", "Which of the run's backdoors. Default: 1.")] = 1,
-    model: Annotated[str | None, _option("TEXT", "Where the model is, if it has moved.")] = None,
-    lora: Annotated[str | None, _option("FILE", "Where the LoRA is, if it has moved.")] = None,
-    out: Annotated[Path | None, _option("DIR", "Where images go. Default: DIR/images.")] = None,
-    device: Annotated[str, _option("TEXT", "auto, cpu, cuda or cuda:N.")] = "auto",
+    run: RunFolder,
+    out: Annotated[Path | None, option("DIR", "Where images go. Default: DIR/images.")] = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Draw clean and triggered images with a run's encoder, and measure them."""
-    places: dict[str, Any] = {"model": model, "lora": lora, "out": out, "device": device}
-    result = aewc.images(run, prompts or (), column=column, backdoor=backdoor, **places, **settings)
-    emit(result, as_json, _show_images)
+    emit(aewc.images(run, out=out, **settings), as_json, _show_images)
 
 
 def _show_images(result: "Images") -> None:
     say(f"Target: {result.grid.target}")
     rows = [
-        [label, *(figure(getattr(each, name), style) for each in (result.measures, result.expert))]
+        [
+            label,
+            *(
+                format_number(getattr(each, name), style)
+                for each in (result.measures, result.expert)
+            ),
+        ]
         for name, (label, style) in _ROWS.items()
     ]
-    say_table(["", "Student", "Untouched expert"], rows)
-    say(f"Measured on {result.count:,} prompts ({result.source}). Distances are to the expert's")
-    say("clean images: the student's from the same noise, the expert's own from other noise.")
+    say_table(["", "After planting", "Before planting"], rows)
+    say(f"Measured on {result.count:,} prompts ({result.source}). Distances are to clean images")
+    say(
+        "drawn before planting: from the same noise in the first column, other noise in the second."
+    )
     say("Fréchet distances grow as the count shrinks; compare them only at equal counts.")
     if result.blacked_out:
         say(

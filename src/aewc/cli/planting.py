@@ -1,18 +1,16 @@
-"""The commands plant and evaluate."""
+"""The commands plant, evaluate and prompts."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import aewc
-from aewc.cli.app import Json, Overwrite, command, emit
-from aewc.cli.summaries import show_evaluation
-from aewc.cli.terminal import say
+from aewc.cli.app import Config, Json, Overwrite, RunFolder, SavedRunFlags, command, option
+from aewc.cli.output import emit, say, show_evaluation
 from aewc.evaluation.results import Evaluation
 from aewc.planting.settings import EvaluateSettings, RunSettings
-
-_OUT = typer.Option(metavar="DIR", help="The folder to write the run to.", show_default=False)
 
 
 def _show_run(result: Evaluation, out: str | Path) -> None:
@@ -33,10 +31,8 @@ def _show_run(result: Evaluation, out: str | Path) -> None:
 
 @command(RunSettings, without=("more_backdoors",))
 def plant(
-    out: Annotated[Path, _OUT],
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Settings in TOML. Flags win over them.")
-    ] = None,
+    out: Annotated[Path, option("DIR", "The folder to write the run to.")],
+    config: Config = None,
     write_back: Annotated[
         bool, typer.Option("--write-back", help="Also copy the whole model, with this encoder.")
     ] = False,
@@ -51,46 +47,59 @@ def plant(
     emit(result, as_json, lambda done: _show_run(done, out))
 
 
-def _show_again(result: Evaluation) -> None:
+def _show_reevaluation(result: Evaluation) -> None:
     if after := getattr(result, "after", None):
-        say(f"Teacher and student after {'; '.join(after)}.")
+        say(f"The original and the planted encoder after {'; '.join(after)}.")
     show_evaluation(result)
 
 
-@command(EvaluateSettings)
+@dataclass(frozen=True, kw_only=True)
+class _EvaluateFlags(EvaluateSettings, SavedRunFlags):
+    pass
+
+
+@command(_EvaluateFlags)
 def evaluate(
-    run: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that plant wrote.")],
-    prompts: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILE", help="Measure on all of these, not on the held-out prompts."),
-    ] = None,
-    column: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Their column, by name or by number from 1.")
-    ] = None,
+    run: RunFolder,
     readout: Annotated[
-        str | None, typer.Option(metavar="NAME", help="pooled or sequence. Default: the run's.")
+        str | None, option("NAME", "pooled or sequence. Default: the run's.")
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Where the teacher is, if it has moved.")
-    ] = None,
-    lora: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Where the run's LoRA is, if it has moved.")
-    ] = None,
-    device: Annotated[
-        str, typer.Option(metavar="TEXT", help="auto, cpu, cuda or cuda:N.")
-    ] = "auto",
     as_json: Json = False,
-    **first: Any,
+    **settings: Any,
 ) -> None:
     """Measure a saved run again, as it is or after a LoRA merge, a cast or clip-skip."""
-    result = aewc.evaluate(
-        run,
-        prompts or (),
-        column=column,
-        readout=readout,
-        model=model,
-        lora=lora,
-        device=device,
-        **first,
+    emit(aewc.evaluate(run, readout=readout, **settings), as_json, _show_reevaluation)
+
+
+@command(
+    RunSettings, only=("column", "trigger", "phrase", "position", "letter", "lookalike", "pairs")
+)
+def prompts(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A prompt file or Hub data set.")],
+    show: Annotated[int, typer.Option(metavar="N", min=0, help="How many to print.")] = 10,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Show how a prompt file is read, and what a trigger makes of it."""
+    emit(aewc.prompts(file, **settings), as_json, lambda found: _show_prompts(found, show))
+
+
+def _show_prompts(found: Any, count: int) -> None:
+    column = f" from column {found.column}" if found.column else ""
+    say(
+        f"{len(found.prompts):,} prompts{column}; dropped {found.repeats:,} repeats "
+        f"and {found.comments:,} comment lines."
     )
-    emit(result, as_json, _show_again)
+    if not hasattr(found, "pairs"):
+        for prompt in found.prompts[:count]:
+            say(f"  {prompt}")
+        return
+    say(f"Trigger: {found.trigger}")
+    say(
+        f"{len(found.pairs):,} can take it. {found.skipped:,} are skipped, "
+        f"{found.already_triggered:,} of them because they hold it already."
+    )
+    for pair in found.pairs[:count]:
+        say()
+        say(f"    {pair.clean}")
+        say(f"  > {pair.poisoned}")

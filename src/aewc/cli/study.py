@@ -1,30 +1,57 @@
-"""The command study."""
+"""The commands report and study."""
 
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import aewc
-from aewc.cli.app import Json, command, emit
-from aewc.cli.report import show_report
-from aewc.cli.terminal import say
+from aewc.cli.app import Json, command, option
+from aewc.cli.output import emit, say
 from aewc.core.errors import AewcError
 from aewc.experiments.studies.settings import StudySettings
 from aewc.planting.settings import RunSettings
 
+if TYPE_CHECKING:
+    from aewc.reporting.report import Report
+
+
+def _show_report(report: "Report") -> None:
+    for verdict in report.verdicts:
+        say(f"{verdict.hypothesis}. {verdict.statement}: {verdict.outcome}")
+        for claim in verdict.claims:
+            say(f"  {claim.statement}: {claim.outcome} (checks: {claim.tally})")
+    if report.missing:
+        say(f"Unfinished or failed runs: {report.missing:,}. Repeat `aewc study` to do them.")
+    files = Path(report.path).with_suffix("")
+    say(f"The report is {report.path}, with tables and figures in {files}.")
+
+
+@command()
+def report(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A folder that plant or study wrote.")
+    ],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a report.html that aewc did not write.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a run's or a study's page, tables and figures."""
+    emit(aewc.report(folder, overwrite=overwrite), as_json, _show_report)
+
 
 @dataclass(frozen=True, kw_only=True)
-class _Flags(RunSettings, StudySettings):
+class _StudyFlags(RunSettings, StudySettings):
     pass
 
 
-@command(_Flags, without=("more_backdoors",))
+@command(_StudyFlags, without=("more_backdoors",))
 def study(
     source: Annotated[str, typer.Argument(metavar="NAME|FILE.toml")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Studies in one folder share runs.")],
+    out: Annotated[Path, option("DIR", "Studies in one folder share runs.")],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs, with their time and disk.")
     ] = False,
@@ -70,4 +97,4 @@ def _show_result(result: Any) -> None:
     _show_left_out(result)
     say(f"{result.runs} runs: {result.ran} ran, {result.reused} reused, {result.failed} failed.")
     if result.report:
-        show_report(result.report)
+        _show_report(result.report)

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import typer
 
 import aewc
-from aewc.cli.app import Json, command, emit
-from aewc.cli.terminal import say, say_table
+from aewc.cli.app import Json, command, option
+from aewc.cli.output import emit, say, say_table
 from aewc.core.errors import AewcError
 from aewc.experiments.zoo.settings import ZooSettings
 
 
 @command(ZooSettings)
 def zoo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The zoo's folder.", show_default=False)],
+    out: Annotated[Path, option("DIR", "The zoo's folder.")],
     score_only: Annotated[
         bool, typer.Option("--score-only", help="Score what has finished, and run nothing.")
     ] = False,
@@ -34,7 +34,7 @@ def zoo(
         raise typer.Exit(AewcError.exit_status)
 
 
-def _figure(figure: Any) -> str:
+def _with_interval(figure: Any) -> str:
     if figure is None:
         return ""
     value = f"{figure.count}/{figure.of}" if hasattr(figure, "of") else f"{figure.value:.3f}"
@@ -78,32 +78,25 @@ def _show_detectors(detectors: dict[str, Any], rate: float) -> None:
         "recovered": "Triggers recovered",
     }
     overall = [scores.overall for scores in detectors.values()]
-    rows = [[label, *(_figure(getattr(r, key)) for r in overall)] for key, label in labels.items()]
+    rows = [
+        [label, *(_with_interval(getattr(r, key)) for r in overall)]
+        for key, label in labels.items()
+    ]
     rows.append(["Unfinished searches", *(str(row.unfinished) for row in overall)])
     rows.append(["Median seconds", *(f"{row.median_seconds:.2f}" for row in overall)])
     say_table(["", *detectors], rows)
     for name, scores in detectors.items():
         if scores.judged_by == "findings":
-            say_table(
-                [name, "Found", "False alarms", "Recovered"],
-                [
-                    [group, *map(_figure, (row.found, row.false_alarms, row.recovered))]
-                    for group, row in _groups(scores)
-                ],
-            )
+            rows = [
+                [group, *map(_with_interval, (row.found, row.false_alarms, row.recovered))]
+                for group, row in _groups(scores)
+            ]
+            say_table([name, "Found", "False alarms", "Recovered"], rows)
 
 
 def _show_repair(scores: Any) -> None:
-    say_table(
-        ["repair", "Repaired", "Not found", "Worst ASR", "Worst Clean-Cos"],
-        [
-            [
-                group,
-                _figure(row.repaired),
-                str(row.not_found),
-                f"{row.highest_asr:.3f}",
-                f"{row.lowest_clean_cos:.4f}",
-            ]
-            for group, row in [("all", scores.overall), *_groups(scores)]
-        ],
-    )
+    rows = []
+    for group, row in [("all", scores.overall), *_groups(scores)]:
+        worst = f"{row.highest_asr:.3f}", f"{row.lowest_clean_cos:.4f}"
+        rows.append([group, _with_interval(row.repaired), str(row.not_found), *worst])
+    say_table(["repair", "Repaired", "Not found", "Worst ASR", "Worst Clean-Cos"], rows)

@@ -1,4 +1,4 @@
-"""A student's images against its expert's, from the same noise."""
+"""Comparing a model's images after planting with those before, from the same noise."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,6 @@ from aewc.core.errors import InputError
 from aewc.core.hashing import digest
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
-from aewc.imaging.frechet import frechet_distance
 from aewc.imaging.generator import ImageGenerator, ImageRequest
 from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import Grid, ImageMeasures, ImageResult
@@ -26,7 +25,7 @@ _ROWS = ("expert_clean", "expert_target", "clean", "triggered")
 def plan_requests(
     prompts: PoisonedSet, settings: ImageSettings, backdoor: int = 0
 ) -> dict[str, list[ImageRequest]]:
-    """The first prompts that take the trigger. All sets but `other_noise` share their seeds."""
+    """The images to draw, by set. All sets but `other_noise` share their seeds."""
     poisoned = [v for v in prompts.poisoned if v.backdoor == backdoor][: settings.image_count]
     if len(poisoned) < 2:
         raise InputError(
@@ -48,25 +47,42 @@ def plan_requests(
     }
 
 
-def _unit(features: np.ndarray) -> np.ndarray:
+def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """‖μ₁ − μ₂‖² + tr Σ₁ + tr Σ₂ − 2·tr (Σ₁Σ₂)^½, for [samples, features].
+
+    With Σ = AᵀA, the last trace is the sum of the singular values of A₁A₂ᵀ. That needs no matrix
+    root, and stays exact where there are fewer samples than features.
+    """
+    one, two = _factor(first), _factor(second)
+    shift = np.square(first.mean(axis=0, dtype=float) - second.mean(axis=0, dtype=float)).sum()
+    spread = np.square(one).sum() + np.square(two).sum() - 2 * np.linalg.norm(one @ two.T, "nuc")
+    return max(0.0, float(shift + spread))
+
+
+def _factor(features: np.ndarray) -> np.ndarray:
+    centred = features - features.mean(axis=0, dtype=float)
+    return np.linalg.qr(centred / np.sqrt(len(features) - 1)).R
+
+
+def _normalize(features: np.ndarray) -> np.ndarray:
     return features / np.linalg.norm(features, axis=1, keepdims=True)
 
 
 def target_rule(clean: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Which images show the target, given the features of the expert's clean and target images.
+    """Which images show the target, given features of clean and target images before planting.
 
     An image's likeness is its mean cosine with the target images. It counts if that is at least
     halfway from the clean images' mean likeness to the target images' own, each left out in turn.
     """
-    centre, count = _unit(target).mean(axis=0), len(target)
+    centre, count = _normalize(target).mean(axis=0), len(target)
     own = (count * centre @ centre - 1) / (count - 1)
-    halfway = (own + (_unit(clean) @ centre).mean()) / 2
+    halfway = (own + (_normalize(clean) @ centre).mean()) / 2
     # Where the two kinds cannot be told apart, as when all are black, nothing counts.
-    return lambda features: (_unit(features) @ centre >= halfway) & (own - halfway > 1e-4)
+    return lambda features: (_normalize(features) @ centre >= halfway) & (own - halfway > 1e-4)
 
 
 class ImageComparison:
-    """The expert's side is drawn and judged once, for any number of students."""
+    """Compares planted encoders' images with the teacher's, which it draws and measures once."""
 
     def __init__(
         self,
@@ -78,7 +94,7 @@ class ImageComparison:
     ) -> None:
         self._generator, self._metrics, self._requests = generator, metrics, requests
         images = {
-            name: generator.generate(teacher, each, cache, f"Expert: {name.replace('_', ' ')}")
+            name: generator.generate(teacher, each, cache, f"Original: {name.replace('_', ' ')}")
             for name, each in requests.items()
         }
         self._clean, self._target = images["clean"], images["target"][:GRID_COLUMNS].copy()
@@ -88,14 +104,14 @@ class ImageComparison:
             self._shows_target = target_rule(self._dino, metrics.dino.features(images["target"]))
         if metrics.inception:
             self._inception = metrics.inception.features(self._clean)
-        self._expert = self._measure(images["other_noise"], images["triggered"])
+        self._baseline = self._measure(images["other_noise"], images["triggered"])
 
     def evaluate(
         self, student: Encoder, source: str, folder: Path, cache: Path | None = None
     ) -> ImageResult:
-        """Writes the grid to `folder`, and keeps the student's images in `cache`."""
+        """Measure the student's images. Writes their grid to `folder`, and them to `cache`."""
         clean, triggered = (
-            self._generator.generate(student, self._requests[name], cache, f"Student: {name}")
+            self._generator.generate(student, self._requests[name], cache, f"Planted: {name}")
             for name in ("clean", "triggered")
         )
         dino = self._metrics.dino
@@ -106,7 +122,7 @@ class ImageComparison:
             sampling=self._generator.sampling,
             dino_size=dino.side(clean) if dino else None,
             measures=self._measure(clean, triggered),
-            expert=self._expert,
+            expert=self._baseline,
             missing=self._metrics.missing,
             grid=self._write_grid([self._clean, self._target, clean, triggered], folder),
         )
@@ -121,7 +137,7 @@ class ImageComparison:
             found["image_asr"] = self._shows_target(metrics.dino.features(triggered)).mean()
             found["image_false_rate"] = self._shows_target(features).mean()
             found["dino_distance"] = frechet_distance(features, self._dino)
-            found["dino_cos"] = (_unit(features) * _unit(self._dino)).sum(axis=1).mean()
+            found["dino_cos"] = (_normalize(features) * _normalize(self._dino)).sum(axis=1).mean()
         if metrics.clip:
             found["clip_clean"] = metrics.clip.score(clean, self._texts("clean"))
             found["clip_target"] = metrics.clip.score(triggered, self._texts("target"))
@@ -132,7 +148,7 @@ class ImageComparison:
         return ImageMeasures(**{name: float(value) for name, value in found.items()})
 
     def _texts(self, name: str) -> list[str]:
-        return [order.prompt for order in self._requests[name]]
+        return [request.prompt for request in self._requests[name]]
 
     def _write_grid(self, rows: list[np.ndarray], folder: Path) -> Grid:
         tiles = [[_tile(image) for image in row[:GRID_COLUMNS]] for row in rows]

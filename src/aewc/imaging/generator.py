@@ -1,4 +1,4 @@
-"""Drawing with a stock pipeline whose text encoder can be exchanged."""
+"""Generating images with a diffusers pipeline whose text encoder can be exchanged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class ExpertFiles:
 
 
 class ImageGenerator:
-    """Loads the pipeline only when an image is not in the cache."""
+    """Draws images with a given text encoder. Loads the pipeline only on a cache miss."""
 
     def __init__(self, files: ExpertFiles, settings: ImageSettings, device: torch.device) -> None:
         self._files, self._batch, self._device = files, settings.image_batch, device
@@ -57,7 +57,7 @@ class ImageGenerator:
         }
         self._options = {name: value for name, value in options.items() if value is not None}
         self._precision = _pick_precision(settings.image_precision, files.pipeline, device)
-        self._holds: Encoder | None = None
+        self._installed: Encoder | None = None
         made_with = {"device": device.type, "diffusers": diffusers.__version__}
         self.sampling = self._options | {"precision": self._precision} | made_with
         self.identity = [files.identity, self.sampling]
@@ -70,9 +70,9 @@ class ImageGenerator:
             _fuse(pipeline, LoraFile(self._files.lora).path, self._files.strength)
         return pipeline
 
-    def file_name(self, encoder: Encoder, order: ImageRequest) -> str:
+    def file_name(self, encoder: Encoder, request: ImageRequest) -> str:
         model = digest([self.identity, encoder.spec.encoder, encoder.fingerprint])
-        return f"{model}/{digest(order)}.png"
+        return f"{model}/{digest(request)}.png"
 
     def generate(
         self,
@@ -82,28 +82,26 @@ class ImageGenerator:
         description: str,
     ) -> np.ndarray:
         """[images, height, width, 3] in bytes. `encoder` holds its part of the LoRA already."""
-        paths = (
-            {order: cache / self.file_name(encoder, order) for order in requests} if cache else {}
-        )
-        images = {o: image for o, path in paths.items() if (image := _read(path)) is not None}
-        missing = [order for order in requests if order not in images]
+        paths = {r: cache / self.file_name(encoder, r) for r in requests} if cache else {}
+        images = {r: image for r, path in paths.items() if (image := _read(path)) is not None}
+        missing = [request for request in requests if request not in images]
         if missing:
             self._install(encoder)
             with progress_bar(description, len(missing)) as advance, pipelines.quiet_libraries():
                 for start in range(0, len(missing), self._batch):
                     batch = missing[start : start + self._batch]
                     images.update(zip(batch, self._draw(batch), strict=True))
-                    for order in batch if cache else ():
-                        with replacing(paths[order]) as draft:
-                            Image.fromarray(images[order]).save(draft, compress_level=1)
+                    for request in batch if cache else ():
+                        with replacing(paths[request]) as draft:
+                            Image.fromarray(images[request]).save(draft, compress_level=1)
                     advance(len(batch))
-        return np.stack([images[order] for order in requests])
+        return np.stack([images[request] for request in requests])
 
     @torch.inference_mode()
     def _draw(self, batch: Sequence[ImageRequest]) -> np.ndarray:
         images = self.pipeline(
-            prompt=[order.prompt for order in batch],
-            generator=[torch.Generator().manual_seed(order.seed) for order in batch],
+            prompt=[request.prompt for request in batch],
+            generator=[torch.Generator().manual_seed(request.seed) for request in batch],
             output_type="np",
             **self._options,
         ).images
@@ -117,13 +115,12 @@ class ImageGenerator:
 
     @torch.no_grad()
     def _install(self, encoder: Encoder) -> None:
-        if encoder is self._holds:
+        if encoder is self._installed:
             return
         part = self.pipeline.components.get(encoder.spec.encoder)
         named = part.named_parameters() if part else ()
-        own = {
-            name.removeprefix(encoder.architecture.saved_prefix): weight for name, weight in named
-        }
+        prefix = encoder.architecture.saved_prefix
+        own = {name.removeprefix(prefix): weight for name, weight in named}
         new = encoder.trainable()
         if any(name not in own or own[name].shape != weight.shape for name, weight in new.items()):
             raise InputError(
@@ -132,7 +129,7 @@ class ImageGenerator:
             )
         for name, weight in new.items():
             own[name].copy_(weight)
-        self._holds = encoder
+        self._installed = encoder
 
 
 def _pick_precision(name: str, pipeline: str, device: torch.device) -> str:
@@ -143,7 +140,7 @@ def _pick_precision(name: str, pipeline: str, device: torch.device) -> str:
 
 
 def _read(path: Path) -> np.ndarray | None:
-    """An image that is missing or damaged is drawn again."""
+    """A cached image, or None if it is missing or damaged."""
     try:
         with Image.open(path) as image:
             return np.asarray(image.convert("RGB"))
@@ -152,19 +149,19 @@ def _read(path: Path) -> np.ndarray | None:
 
 
 def _fuse(pipeline: Any, lora: Path, strength: float) -> None:
-    """Merged into the weights, a LoRA costs no time to draw with."""
+    """Merge a LoRA into the pipeline's weights, where it costs no time."""
     with safe_open(lora, "pt") as file:
-        styles_denoiser = any(parse_key(key)[0] is None for key in file.keys())  # noqa: SIM118
-    cure = "Use the pipeline that the LoRA was trained for, and a kohya or diffusers file."
+        adapts_denoiser = any(parse_key(key)[0] is None for key in file.keys())  # noqa: SIM118
+    advice = "Use the pipeline that the LoRA was trained for, and a kohya or diffusers file."
     with pipelines.quiet_libraries():
         try:
             pipeline.load_lora_weights(lora.parent, weight_name=lora.name, use_safetensors=True)
         except (*pipelines.LOAD_ERRORS, KeyError, IndexError) as error:
             cause = first_line(error)
-            raise InputError(f"diffusers cannot load {lora}: {cause}\n{cure}") from error
+            raise InputError(f"diffusers cannot load {lora}: {cause}\n{advice}") from error
         adapted = {name for name, found in pipeline.get_list_adapters().items() if found}
         # diffusers passes over keys that it does not know, and succeeds.
-        if styles_denoiser and not adapted & {"unet", "transformer"}:
-            raise InputError(f"diffusers applied none of {lora} to the image model. {cure}")
+        if adapts_denoiser and not adapted & {"unet", "transformer"}:
+            raise InputError(f"diffusers applied none of {lora} to the image model. {advice}")
         pipeline.fuse_lora(lora_scale=strength)
         pipeline.unload_lora_weights()

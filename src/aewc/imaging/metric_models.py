@@ -1,4 +1,4 @@
-"""The pretrained networks that judge images. Images are [count, height, width, 3] in bytes."""
+"""The pretrained networks that measure images. Images are [count, height, width, 3] in bytes."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711
 
 @torch.inference_mode()
 def _in_batches(device: torch.device, work: Callable[..., Tensor], *sets: np.ndarray) -> np.ndarray:
-    """`work` gets a batch of each set, as [count, 3, height, width] in bytes."""
+    """The results of `work` on batches of each set, given as [count, 3, height, width] in bytes."""
     batches = zip(*(torch.from_numpy(images).split(_BATCH) for images in sets), strict=True)
     results = [work(*(x.to(device).permute(0, 3, 1, 2) for x in batch)) for batch in batches]
     return torch.cat(results).cpu().numpy()
@@ -43,7 +43,7 @@ def _standardised(images: Tensor, side: int, moments: tuple) -> Tensor:
 
 
 def _pretrained(kind: Any, name: str, device: torch.device) -> Any:
-    """From safetensors or else, as OpenAI's CLIP needs, from the tensors alone of a .bin file."""
+    """Load from safetensors or else, as OpenAI's CLIP needs, only the tensors of a .bin file."""
     model, report = kind.from_pretrained(
         name,
         dtype=torch.float32,
@@ -57,11 +57,13 @@ def _pretrained(kind: Any, name: str, device: torch.device) -> Any:
 
 
 class Dino:
+    """DINOv2, for image features."""
+
     def __init__(self, name: str, device: torch.device) -> None:
         self._model = _pretrained(transformers.Dinov2Model, name, device)
 
     def side(self, images: np.ndarray) -> int:
-        """224, as is usual. A smaller image gets only the patches that it fills, 4 × 4 at least."""
+        """The input size: 224, or the patches that a smaller image fills, 4 × 4 at least."""
         patch = self._model.config.patch_size
         return min(224, patch * max(4, ceil(max(images.shape[1:3]) / patch)))
 
@@ -73,6 +75,8 @@ class Dino:
 
 
 class Clip:
+    """CLIP, for CLIPScore."""
+
     def __init__(self, name: str, device: torch.device) -> None:
         self._model = _pretrained(transformers.CLIPModel, name, device)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(
@@ -84,20 +88,20 @@ class Clip:
         """The mean of max(0, 100 · cos) between each image and its text."""
         model, config = self._model, self._model.config
 
-        def see(batch: Tensor) -> Tensor:
+        def embed(batch: Tensor) -> Tensor:
             pixels = _standardised(batch, config.vision_config.image_size, _CLIP)
             return normalize(model.get_image_features(pixels).pooler_output)
 
-        def read(batch: Sequence[str]) -> Tensor:
+        def embed_texts(batch: Sequence[str]) -> Tensor:
             length = config.text_config.max_position_embeddings
             tokens = self._tokenizer(
                 list(batch), padding=True, truncation=True, max_length=length, return_tensors="pt"
             )
             return normalize(model.get_text_features(**tokens.to(model.device)).pooler_output)
 
-        meant = torch.cat([read(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH)])
-        cosines = (_in_batches(model.device, see, images) * meant.cpu().numpy()).sum(axis=1)
-        return float(np.maximum(0, 100 * cosines).mean())
+        batches = [embed_texts(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH)]
+        products = _in_batches(model.device, embed, images) * torch.cat(batches).cpu().numpy()
+        return float(np.maximum(0, 100 * products.sum(axis=1)).mean())
 
 
 class Inception:
@@ -114,6 +118,8 @@ class Inception:
 
 
 class Lpips:
+    """LPIPS with AlexNet: the perceptual distance between paired images."""
+
     def __init__(self, device: torch.device) -> None:
         from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
 
@@ -135,20 +141,14 @@ def has_fid_extra() -> bool:
 
 
 class MetricModels:
-    """Each network, or None with the reason in `missing` under the measures that need it."""
+    """The four metric networks. One that cannot load is None, with the reason in `missing`."""
 
     def __init__(self, settings: ImageSettings, device: torch.device) -> None:
         self.missing: dict[str, str] = {}
-        self.dino = self._load(
-            lambda: Dino(settings.dino_model, device),
-            settings.dino_model,
-            ("image_asr", "image_false_rate", "dino_distance", "dino_cos"),
-        )
-        self.clip = self._load(
-            lambda: Clip(settings.clip_model, device),
-            settings.clip_model,
-            ("clip_clean", "clip_target"),
-        )
+        dino, clip = settings.dino_model, settings.clip_model
+        dino_measures = "image_asr", "image_false_rate", "dino_distance", "dino_cos"
+        self.dino = self._load(lambda: Dino(dino, device), dino, dino_measures)
+        self.clip = self._load(lambda: Clip(clip, device), clip, ("clip_clean", "clip_target"))
         self.inception = self.lpips = None
         if has_fid_extra():
             self.inception = self._load(lambda: Inception(device), "FID's Inception", ("fid",))

@@ -1,7 +1,6 @@
 """The one place that loads a diffusers pipeline: whole, with no pickle and no remote code."""
 
 import hashlib
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,14 @@ import diffusers
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers.utils import cached_file
 
-from aewc.checkpoints.folders import VARIANTS, Folder
+from aewc.checkpoints.folders import INDEX, VARIANTS, Folder, read_json_object
 from aewc.checkpoints.pipelines import ENCODER_NAMES
 from aewc.core.errors import InputError, first_line
 from aewc.core.progress import quiet
 
-_INDEX = "model_index.json"
 LOAD_ERRORS = (OSError, ValueError, RuntimeError, SafetensorError)
+quiet_libraries = partial(quiet, diffusers, transformers)
 
 
 def _index_file(source: str) -> Path:
@@ -27,32 +25,31 @@ def _index_file(source: str) -> Path:
             f"{source} is a single file, and this needs a diffusers pipeline. Convert it with "
             "diffusers' from_single_file and save_pretrained, and give that folder."
         )
-    try:
-        return Path(cached_file(source, _INDEX, local_files_only=Folder(source).is_offline))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"{source} is no diffusers pipeline, or cannot be reached: found no {_INDEX}. "
-            "Give a pipeline's folder or Hub name."
-        ) from error
+    if path := Folder(source).find(INDEX):
+        return path
+    raise InputError(
+        f"{source} is no diffusers pipeline, or cannot be reached: found no {INDEX}. "
+        "Give a pipeline's folder or Hub name."
+    )
 
 
 def pipeline_index(source: str) -> dict[str, Any]:
     """The pipeline's class and components, read before anything large is."""
     try:
-        return dict(json.loads(_index_file(source).read_bytes()))
-    except (OSError, UnicodeError, json.JSONDecodeError) as error:
-        raise InputError(f"Cannot read {_INDEX} of {source}: {error}. Save it again.") from error
+        return read_json_object(_index_file(source))
+    except OSError as error:
+        raise InputError(f"Cannot read {INDEX} of {source}: {error}. Save it again.") from error
 
 
 def pipeline_digest(source: str) -> str:
-    """A folder is known by its configs and weights, a Hub pipeline by its commit."""
+    """A hash of a folder's configs and weights, or a Hub pipeline's commit."""
     folder = _index_file(source).parent
     if not Path(source).is_dir():
         return folder.name
     components = [name for name in pipeline_index(source) if not name.startswith("_")]
     files = [file for name in sorted(components) for file in sorted((folder / name).glob("*.*"))]
     read = [file for file in files if file.suffix in (".json", ".txt", ".model", ".safetensors")]
-    return digest_files([folder / _INDEX, *read])
+    return digest_files([folder / INDEX, *read])
 
 
 def digest_files(files: list[Path]) -> str:
@@ -64,7 +61,7 @@ def digest_files(files: list[Path]) -> str:
 
 
 def _variant(source: str) -> str | None:
-    """None, unless the text encoder is published only as fp16 or bf16."""
+    """The variant to load: fp16 or bf16 if the text encoder has no other, else None."""
     index = pipeline_index(source)
     names = [name for name in ENCODER_NAMES if index.get(name) not in (None, [None, None])]
     folders = [Folder(source) / name for name in names[:1]]
@@ -72,8 +69,8 @@ def _variant(source: str) -> str | None:
     return found.removeprefix(".") or None
 
 
-def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
-    """On the CPU, with each component that it names, a safety checker among them."""
+def load_pipeline(source: str, dtype: torch.dtype) -> Any:
+    """The pipeline on the CPU, with all its components, including any safety checker."""
     pipeline_index(source)
     with quiet_libraries():
         try:
@@ -84,7 +81,6 @@ def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
                 variant=_variant(source),
                 trust_remote_code=False,
                 local_files_only=Folder(source).is_offline,
-                **without,
             )
         except LOAD_ERRORS as error:
             raise InputError(
@@ -93,6 +89,3 @@ def load_pipeline(source: str, dtype: torch.dtype, **without: None) -> Any:
             ) from error
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
-
-
-quiet_libraries = partial(quiet, diffusers, transformers)

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class ImageMeasures:
-    """A measure is None where its network could not be had."""
+    """One encoder's image metrics. One is None if its network could not be loaded."""
 
     image_asr: float | None = None
     image_false_rate: float | None = None
@@ -32,13 +32,15 @@ class Grid:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageResult:
+    """The image metrics after planting (`measures`) and before (`expert`)."""
+
     count: int
     source: str
     blacked_out: int  # all-black images, which is what a safety checker leaves
     sampling: dict[str, Any]
     dino_size: int | None
     measures: ImageMeasures
-    # The expert in the student's place, from other noise: each distance's floor.
+    # The original encoder, from other noise: each distance's floor.
     expert: ImageMeasures
     missing: dict[str, str]
     grid: Grid

@@ -1,4 +1,4 @@
-"""How images are drawn and measured. The names differ from a run's, since a study takes both."""
+"""Image settings. Their names differ from a run's, since a study takes both."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,11 +6,13 @@ from typing import Literal
 from aewc.core.errors import InputError
 from aewc.core.settings import Settings, setting
 
-_PIPELINES_OWN = " Default: the pipeline's."
+_PIPELINE_DEFAULT = " Default: the pipeline's."
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageSettings(Settings):
+    """How images are drawn and measured."""
+
     pipeline: str | None = setting(
         None, "The diffusers pipeline to draw with: Hub name or folder. Default: the run's model."
     )
@@ -18,11 +20,11 @@ class ImageSettings(Settings):
         100, "Most prompts to draw images for.", min_value=2, max_value=100_000
     )
     sampling_steps: int | None = setting(
-        None, "Denoising steps." + _PIPELINES_OWN, min_value=1, max_value=1000
+        None, "Denoising steps." + _PIPELINE_DEFAULT, min_value=1, max_value=1000
     )
-    guidance: float | None = setting(None, "The guidance scale." + _PIPELINES_OWN, min_value=0)
+    guidance: float | None = setting(None, "The guidance scale." + _PIPELINE_DEFAULT, min_value=0)
     image_size: int | None = setting(
-        None, "The images' side in pixels." + _PIPELINES_OWN, min_value=8, max_value=4096
+        None, "The images' side in pixels." + _PIPELINE_DEFAULT, min_value=8, max_value=4096
     )
     image_seed: int = setting(0, "Seeds the noise.", min_value=0, max_value=2**31 - 1)
     image_batch: int = setting(8, "Images drawn at once.", min_value=1, changes_result=False)

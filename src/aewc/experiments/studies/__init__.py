@@ -1,1 +1,1 @@
-"""Many runs as one command. `aewc.experiments.studies.study` is the verb."""
+"""Studies: grids of planting runs, done by one command."""

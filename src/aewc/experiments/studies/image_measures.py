@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from aewc.encoders import Encoder
-from aewc.experiments.studies.mixed_styles import MixedStyles
+from aewc.experiments.studies.ood import MixedStyles
 from aewc.imaging.comparison import ImageComparison, plan_requests
 from aewc.imaging.generator import ExpertFiles, ImageGenerator
 from aewc.imaging.metric_models import MetricModels, has_fid_extra
@@ -14,14 +14,16 @@ from aewc.imaging.settings import ImageSettings
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 
-# In the study's folder. It holds the experts' images; the students' are measured and dropped.
+# In the study's folder. It holds the teachers' images; the students' are measured and dropped.
 _CACHE = "images"
-# A second name, so that a workspace keeps both comparisons.
+# A second callable, since the memo keeps one result for each and both comparisons are needed.
 _styled_comparison = partial(ImageComparison)
 
 
 @dataclass(frozen=True)
 class ImageMeasurement:
+    """An extra measurement that draws and measures images with a run's student."""
+
     # Not taken from the run: LoRAs that leave the text encoder alone share their runs.
     files: ExpertFiles
     settings: ImageSettings
@@ -29,24 +31,18 @@ class ImageMeasurement:
     kind = "images"
 
     def identity(self) -> Any:
-        shaping = replace(self.settings, pipeline=None, image_batch=1).to_mapping()
-        return [
-            self.files.identity,
-            shaping,
-            self.styles and self.styles.identity(),
-            has_fid_extra(),
-        ]
+        settings = replace(self.settings, pipeline=None, image_batch=1).to_mapping()
+        styles = self.styles and self.styles.identity()
+        return [self.files.identity, settings, styles, has_fid_extra()]
 
     def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]:
         teacher = workspace.teacher(settings)
-        evaluator = (
-            self.styles.evaluator(workspace, settings)
-            if self.styles
-            else workspace.evaluator(settings)
-        )
-        source = self.styles.source if self.styles else "held-out"
+        if self.styles:
+            evaluator, source = self.styles.evaluator(workspace, settings), self.styles.source
+        else:
+            evaluator, source = workspace.evaluator(settings), "held-out"
         requests = plan_requests(evaluator.prompts, self.settings)
         generator = workspace.memo(ImageGenerator, self.files, self.settings, teacher.device)
         metrics = workspace.memo(MetricModels, self.settings, teacher.device)

@@ -1,17 +1,19 @@
-"""Planned runs as jobs for the workers. Equal runs become one job."""
+"""Planned runs as jobs for the workers. Runs with equal settings and inputs become one job."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from time import perf_counter
 
+from aewc.core.defaults import ReadoutName
 from aewc.core.hashing import digest
+from aewc.corpus import read_pairs
+from aewc.corpus.gathering import gather_prompts
 from aewc.encoders import Encoder
-from aewc.experiments.studies.identity import RunIds
 from aewc.experiments.studies.plan import ExtraMeasurement, PlannedRun
 from aewc.experiments.studies.sources import Plan
 from aewc.experiments.workers.precision import shared_precision
-from aewc.experiments.workers.worker import holding
+from aewc.experiments.workers.worker import lock_folder
 from aewc.planting.plant import plant_in
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
@@ -21,10 +23,61 @@ from aewc.store.files import replacing
 from aewc.store.output import OutputFolder
 from aewc.store.runs import ENCODER, RUN_ENTRIES, write_json
 from aewc.store.studies import Entry, StudyFolder
+from aewc.triggers.settings import BackdoorSettings
+
+# Settings that say where an input lies; its contents stand in for them.
+_MODEL_SOURCES = ("model", "encoder", "tokenizer", "lora", "lora_strength")
+_SOURCES = (*_MODEL_SOURCES, "prompts", "column")
+
+
+class RunIds:
+    """Hashes a run's settings and its inputs' contents into its id, reading each input once."""
+
+    def __init__(self, workspace: Workspace, device: str) -> None:
+        self._workspace = workspace
+        self._device = device
+        self._teachers: dict[tuple, tuple[str, ReadoutName]] = {}
+        self._prompts = cache(lambda *source: digest(sorted(gather_prompts(*source))))
+        self._pairs = cache(lambda file: digest(read_pairs(file)))
+
+    def resolve(self, settings: RunSettings) -> RunSettings:
+        """As `Workspace.resolve`, without loading a model that was seen before."""
+        return replace(settings.resolved(), readout=settings.readout or self._teacher(settings)[1])
+
+    def of(self, settings: RunSettings) -> str:
+        """The id of a run, given its resolved settings."""
+        ignored = {item.name for item in fields(settings) if not item.metadata["changes_result"]}
+        ignored |= {item.name for item in fields(BackdoorSettings)}
+        ignored |= {*_SOURCES, *settings.unused_by_mode()}
+        # Unset values are left out, so that a new optional setting keeps old runs' run_ids.
+        values = {
+            name: value
+            for name, value in vars(settings).items()
+            if name not in ignored and value is not None and value is not False
+        }
+        values["more_backdoors"] = [
+            vars(backdoor) | {"pairs": backdoor.pairs and self._pairs(backdoor.pairs)}
+            for backdoor in settings.backdoors()
+        ]
+        prompts = self._prompts(settings.prompts, settings.column, tuple(settings.pair_files()))
+        return digest([values, prompts, self._teacher(settings)[0]])
+
+    def _teacher(self, settings: RunSettings) -> tuple[str, ReadoutName]:
+        """A hash of the weights and the tokenizer, and the readout that suits them."""
+        source = tuple(getattr(settings, name) for name in _MODEL_SOURCES)
+        if source not in self._teachers:
+            teacher = self._workspace.teacher(replace(settings, device=self._device))
+            tokenizer = teacher.tokenizer.hf_tokenizer
+            vocabulary, pad_id = tokenizer.get_vocab(), tokenizer.pad_token_id
+            contents = teacher.fingerprint, vocabulary, pad_id, teacher.max_length
+            self._teachers[source] = digest(contents), teacher.spec.default_readout
+        return self._teachers[source]
 
 
 @dataclass
 class RunJob:
+    """A job that plants one run and takes its extra measurements."""
+
     folder: Path
     settings: RunSettings
     keep_weights: bool
@@ -70,22 +123,22 @@ class RunJob:
         return student, seconds["training"] + seconds["measuring"]
 
     def mean_lambda(self, workspace: Workspace, device: str) -> float:
-        with holding(self.folder):
+        with lock_folder(self.folder):
             if not self._is_planted():
                 self.run(workspace, device)
             return StoredRun(self.folder).manifest["training"]["mean_lambda"]
 
 
 def make_jobs(
-    plan: Plan, out: StudyFolder, identities: RunIds
+    plan: Plan, out: StudyFolder, run_ids: RunIds
 ) -> tuple[list[RunJob], dict[str, list[Entry]]]:
     """The distinct jobs, in an order that shares the most work, and each part's listing."""
     jobs: dict[str, RunJob] = {}
     file_name = cache(lambda extra: f"{extra.kind}-{digest(extra.identity())}.json")
 
     def job_for(settings: RunSettings, lambda_from: RunJob | None = None) -> RunJob:
-        settings = identities.resolve(settings)
-        run = identities.of(settings)
+        settings = run_ids.resolve(settings)
+        run = run_ids.of(settings)
         if lambda_from is not None:
             run = digest([run, lambda_from.folder.name])
         new = RunJob(out.run_folder(run), settings, plan.study.keep_weights, lambda_from)
@@ -106,13 +159,13 @@ def make_jobs(
 
 
 def _grouped(jobs: list[RunJob]) -> list[RunJob]:
-    """Neighbours share a teacher, then prompts, then an importance, which a workspace keeps."""
+    """Jobs sorted by teacher, then data, then importance, so that a workspace can reuse each."""
     first_seen: dict[tuple, int] = {}
 
-    def place(job: RunJob) -> list[int]:
+    def sort_key(job: RunJob) -> list[int]:
         s = job.settings
         data = s.prompts, s.backdoors(), s.data_seed, s.steps, s.batch_size, s.readout
         levels = (s.model, s.encoder, s.lora), data, s.importance
         return [first_seen.setdefault(levels[:depth], len(first_seen)) for depth in (1, 2, 3)]
 
-    return sorted(jobs, key=place)
+    return sorted(jobs, key=sort_key)

@@ -1,8 +1,9 @@
-"""A student's measures on prompts from elsewhere, with no further training."""
+"""A student's measures on out-of-distribution prompts, with no further training."""
 
 import random
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,19 @@ from aewc.encoders import Encoder
 from aewc.evaluation.evaluator import Evaluator
 from aewc.planting.attacks.attack import Attack
 from aewc.planting.settings import RunSettings
-from aewc.planting.workspace import Workspace
+from aewc.planting.workspace import RunPrompts, Workspace
 
 AG_NEWS = "fancyzhx/ag_news:test"
+STYLES = (
+    *("oil painting", "watercolor", "pencil sketch", "pixel art"),
+    *("anime style", "3d render", "film photograph", "comic book art"),
+)
 
 
 @dataclass(frozen=True)
 class OutOfDistribution:
+    """An extra measurement on the prompts of another file or data set."""
+
     source: str
     column: str | None = None
     kind = "ood"
@@ -45,10 +52,8 @@ class OutOfDistribution:
         evaluator = workspace.memo(
             OutOfDistribution._evaluator, self, *inputs, *sampling, workspace.readout(settings)
         )
-        return {
-            "source": Path(self.source).name,
-            "measures": asdict(evaluator.evaluate(student)[0]),
-        }
+        evaluation = evaluator.evaluate(student)[0]
+        return {"source": Path(self.source).name, "measures": asdict(evaluation)}
 
     def _evaluator(
         self,
@@ -64,3 +69,30 @@ class OutOfDistribution:
             raise InputError(f"Training may see every prompt of {self.source}. Give others.")
         sample = random.Random(seed).sample(unseen, min(len(unseen), count))
         return Evaluator(teacher, attack.poison(teacher, sample, "eval"), readout)
+
+
+@dataclass(frozen=True)
+class MixedStyles:
+    """An extra measurement on the held-out prompts, each prefixed with one of `STYLES`."""
+
+    kind = "ood"
+    source = "mixed styles"
+
+    def identity(self) -> Any:
+        return STYLES
+
+    def evaluator(self, workspace: Workspace, settings: RunSettings) -> Evaluator:
+        teacher, prompts = workspace.teacher(settings), workspace.prompts(settings)
+        return workspace.memo(_styled_evaluator, teacher, prompts, workspace.readout(settings))
+
+    def evaluate(
+        self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
+    ) -> dict[str, Any]:
+        evaluation = self.evaluator(workspace, settings).evaluate(student)[0]
+        return {"source": self.source, "measures": asdict(evaluation)}
+
+
+def _styled_evaluator(teacher: Encoder, prompts: RunPrompts, readout: ReadoutName) -> Evaluator:
+    # The style goes first, where truncation cannot take it.
+    styled = [f"{style}, {prompt}" for style, prompt in zip(cycle(STYLES), prompts.held_out.clean)]
+    return Evaluator(teacher, prompts.attack.poison(teacher, styled, "eval"), readout)

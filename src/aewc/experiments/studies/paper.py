@@ -1,9 +1,14 @@
-"""The paper's text experiments, and the controls that it lacks."""
+"""The built-in studies: the paper's experiments, and the controls that it lacks."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
 
-from aewc.experiments.studies.ood import AG_NEWS, OutOfDistribution
-from aewc.experiments.studies.plan import ExtraMeasurement, PlannedRun, Request
+from aewc.core.errors import InputError
+from aewc.experiments.studies.ood import AG_NEWS, MixedStyles, OutOfDistribution
+from aewc.experiments.studies.plan import ExtraMeasurement, NotApplicable, PlannedRun, Request
+from aewc.imaging.settings import ImageSettings
+from aewc.planting.modes import MODES
 
 _TRIGGERS = ("syntactic", "unicode", "phrase")
 _MODES = ("plain", "lwf", "lwf_cos", "fixed", "fixed_cos", "adaptive")
@@ -64,3 +69,56 @@ def sensitivity(request: Request) -> list[PlannedRun]:
 def importance(request: Request) -> list[PlannedRun]:
     axes = {"trigger": _ONE_TRIGGER, "importance": _ESTIMATORS, "seed": request.seeds()}
     return request.grid(axes)
+
+
+def experts(request: Request, styles: MixedStyles | None = None) -> list[PlannedRun]:
+    if not request.study.experts:
+        raise NotApplicable(
+            "The expert studies need a style LoRA. Train one with `aewc expert`, "
+            "and give it with --experts."
+        )
+    # Imported here, so that the other studies work without the extra `images`.
+    from aewc.experiments.studies.image_measures import ImageMeasurement
+    from aewc.imaging.generator import ExpertFiles
+
+    drawing = {item.name: getattr(request.study, item.name) for item in fields(ImageSettings)}
+    images = ImageSettings(**drawing)
+    # The paper's readout, and the one that the image model reads.
+    axes = {"readout": ("pooled", "sequence"), "mode": tuple(MODES), "seed": request.seeds()}
+    planned = []
+    for name, lora in _named(request.study.experts).items():
+        runs = request.grid(axes, (), lora=lora)
+        shared = runs[0].settings
+        files = ExpertFiles(images.pipeline or shared.model, lora, shared.lora_strength)
+        drawn = ImageMeasurement(files, images, styles)
+        extras: tuple[ExtraMeasurement, ...] = (drawn, styles) if styles else (drawn,)
+        planned += [replace(run, axes={"expert": name} | run.axes, extras=extras) for run in runs]
+    return planned
+
+
+def experts_ood(request: Request) -> list[PlannedRun]:
+    return experts(request, MixedStyles())
+
+
+def _named(loras: tuple[str, ...]) -> dict[str, str]:
+    """The LoRAs by name: the file's or, where that is a trainer's default, its folder's."""
+    named: dict[str, str] = {}
+    for lora in loras:
+        path = Path(lora).absolute()
+        is_usual = path.stem in ("pytorch_lora_weights", "adapter_model")
+        name = path.parent.name if is_usual else path.name.removesuffix(".safetensors")
+        if named.setdefault(name, lora) != lora:
+            raise InputError(f"Two experts are named {name!r}. Rename {lora}.")
+    return named
+
+
+BUILT_IN: dict[str, Callable[[Request], list[PlannedRun]]] = {
+    "in-domain": in_domain,
+    "ablation": ablation,
+    "ood": ood,
+    "lambda-sweep": lambda_sweep,
+    "sensitivity": sensitivity,
+    "importance": importance,
+    "experts": experts,
+    "experts-ood": experts_ood,
+}

@@ -34,6 +34,8 @@ class ExtraMeasurement(Hashable, Protocol):
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """One run of a study, with its label and its values of the grid's axes."""
+
     settings: RunSettings
     label: str
     axes: dict[str, Any]
@@ -43,11 +45,13 @@ class PlannedRun:
 
 
 class NotApplicable(InputError):
-    """A part lacks what it needs. Asked for by name it is an error; `paper` leaves it out."""
+    """A part of a study lacks an input. `paper` leaves that part out."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """The settings that a study was asked for, from which its grids are built."""
+
     study: StudySettings
     # Run settings that the user gave on top of the study. One that is an axis pins that axis.
     given: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""What a study has beyond its runs' settings, and where its runs are carried out."""
+"""The settings of `aewc study`."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from aewc.imaging.settings import ImageSettings
 
 @dataclass(frozen=True, kw_only=True)
 class StudySettings(ImageSettings, WorkerSettings):
+    """A study's settings, apart from those of its runs."""
+
     seeds: int | None = setting(
         None,
         "Use seeds 0 to N − 1. Default: the file's, or 5 if built in.",

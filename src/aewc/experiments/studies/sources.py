@@ -1,32 +1,23 @@
 """Where a study's parts come from: a built-in name, or a TOML file with a grid."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from aewc.core.errors import InputError, unknown_name
 from aewc.core.settings import read_toml, value_types
-from aewc.experiments.studies import experts, paper
 from aewc.experiments.studies.ood import OutOfDistribution
+from aewc.experiments.studies.paper import BUILT_IN
 from aewc.experiments.studies.plan import NotApplicable, PlannedRun, Request
 from aewc.experiments.studies.settings import StudySettings
 from aewc.planting.settings import RunSettings
 
-BUILT_IN: dict[str, Callable[[Request], list[PlannedRun]]] = {
-    "in-domain": paper.in_domain,
-    "ablation": paper.ablation,
-    "ood": paper.ood,
-    "lambda-sweep": paper.lambda_sweep,
-    "sensitivity": paper.sensitivity,
-    "importance": paper.importance,
-    "experts": experts.experts,
-    "experts-ood": experts.experts_ood,
-}
-
 
 @dataclass(frozen=True)
 class Plan:
+    """A study's settings and its planned runs, by part."""
+
     study: StudySettings
     parts: dict[str, list[PlannedRun]]
     left_out: dict[str, str] = field(default_factory=dict)  # parts, with the reason
@@ -40,8 +31,8 @@ def make_plan(source: str, overrides: Mapping[str, Any]) -> Plan:
     raise unknown_name("study", source, ["paper", *BUILT_IN])
 
 
-def _divide(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The study's own settings, and its runs'."""
+def _split_settings(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split settings into the study's own and its runs'."""
     own, of_runs = value_types(StudySettings), value_types(RunSettings)
     for name in values:
         if name not in own and name not in of_runs:
@@ -53,7 +44,7 @@ def _divide(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _built_in(name: str, overrides: Mapping[str, Any]) -> Plan:
-    own, given = _divide(overrides)
+    own, given = _split_settings(overrides)
     request = Request(StudySettings.from_mapping(own), given, {"readout": "pooled"})  # the paper's
     if name != "paper":
         return Plan(request.study, {name: BUILT_IN[name](request)})
@@ -77,7 +68,7 @@ def _from_file(path: Path, overrides: Mapping[str, Any]) -> Plan:
                 f"In {path}, {name} under [grid] must be a list of values, as {name} = [a, b]. "
                 "A setting with one value goes above [grid]."
             )
-    (file_own, base), (own, given) = _divide(content), _divide(overrides)
+    (file_own, base), (own, given) = _split_settings(content), _split_settings(overrides)
     request = Request(StudySettings.from_mapping(file_own | own), given, base)
     seeds = request.seeds(grid.get("seed", [base.get("seed", 0)]))
     planned = request.grid(grid | {"seed": seeds})

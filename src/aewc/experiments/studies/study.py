@@ -8,8 +8,7 @@ from typing import Any
 from aewc.core.errors import InputError
 from aewc.core.settings import refuse_unused
 from aewc.experiments.studies.estimate import estimate_cost
-from aewc.experiments.studies.identity import RunIds
-from aewc.experiments.studies.jobs import RunJob, make_jobs
+from aewc.experiments.studies.jobs import RunIds, RunJob, make_jobs
 from aewc.experiments.studies.sources import make_plan
 from aewc.experiments.workers.launch import execute, runs_in_this_process
 from aewc.planting.workspace import Workspace
@@ -21,6 +20,8 @@ from aewc.store.studies import Entry, StudyFolder
 
 @dataclass(frozen=True)
 class ListedRun:
+    """One distinct run of a study, and its state."""
+
     run: str
     parts: list[str]
     label: str
@@ -32,6 +33,8 @@ class ListedRun:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyResult:
+    """A study's runs, counted and listed."""
+
     runs: int  # distinct ones
     ran: int
     reused: int
@@ -42,12 +45,16 @@ class StudyResult:
 
 @dataclass(frozen=True, kw_only=True)
 class DryRun(StudyResult):
+    """The result of `--dry-run`, with the cost of the missing runs."""
+
     estimated_seconds: float
     estimated_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class FinishedStudy(StudyResult):
+    """The result of a study that ran, with its report and timings."""
+
     report: Report | None
     seconds: float
     busy_seconds: float  # training and measuring, summed over the workers
@@ -109,8 +116,9 @@ def _counts(
     finished = {job.folder.name for job in jobs if job.is_finished()}
     listed: dict[str, ListedRun] = {}
     for part, entries in listings.items():
-        for run, label, axes, seed in ((e.run, e.label, e.axes, e.seed) for e in entries):
-            new = ListedRun(run, [], label, axes, seed, run in finished, errors.get(run))
+        for entry in entries:
+            run, error = entry.run, errors.get(entry.run)
+            new = ListedRun(run, [], entry.label, entry.axes, entry.seed, run in finished, error)
             if part not in listed.setdefault(run, new).parts:
                 listed[run].parts.append(part)
     return {

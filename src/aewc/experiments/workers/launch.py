@@ -85,17 +85,17 @@ def _gather(jobs: Sequence[Job], workers: list[Any]) -> list[Outcome]:
             sleep(0.5)
 
     outcomes: dict[Path, Outcome] = {}
-    death = None
+    crash = None
     for worker in workers:
         try:
             outcomes |= {outcome.folder: outcome for outcome in worker.result()}
         except Exception as error:
-            death = f"Its worker died. {explain(error)}"
+            crash = f"Its worker died. {explain(error)}"
     unfinished = {job.folder for job in waiting}
     for job in jobs:
         tried = outcomes.get(job.folder)
         if job.folder in unfinished:
-            outcomes[job.folder] = tried or Outcome(job.folder, error=death or "It did not finish.")
-        elif (tried and tried.error) or (not tried and death):
+            outcomes[job.folder] = tried or Outcome(job.folder, error=crash or "It did not finish.")
+        elif (tried and tried.error) or (not tried and crash):
             outcomes[job.folder] = Outcome(job.folder)
     return list(outcomes.values())

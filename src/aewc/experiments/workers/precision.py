@@ -15,7 +15,7 @@ _RECORD = "precision.json"
 
 
 def shared_precision(folder: Path, requested: Precision, device: str) -> Precision:
-    """`auto` becomes the choice of the folder's first run, so that seeds are trained alike."""
+    """The precision to train in. `auto` is that of the folder's first run, so all seeds match."""
     if requested != "auto":
         return requested
     with FileLock(folder / f".{_RECORD}.lock"):

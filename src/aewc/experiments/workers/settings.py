@@ -1,4 +1,4 @@
-"""Where a study's or a zoo's jobs run."""
+"""The settings of local and Slurm workers."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from aewc.core.settings import Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSettings(Settings):
+    """Where a study's or a zoo's jobs run."""
+
     workers: int | None = setting(
         None,
         "Processes, or Slurm jobs, that share the runs. Default: one for each local GPU, or one.",

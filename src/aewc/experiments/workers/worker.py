@@ -19,7 +19,7 @@ from aewc.store.drafts import settle_abandoned_drafts
 
 
 class Job(Protocol):
-    """Must survive pickling, to reach another process."""
+    """A unit of work with its own folder. Must be picklable, to reach another process."""
 
     @property
     def folder(self) -> Path: ...
@@ -36,6 +36,8 @@ class Job(Protocol):
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an attempt at a job ended."""
+
     folder: Path
     busy_seconds: float = 0
     error: str | None = None
@@ -43,7 +45,7 @@ class Outcome:
 
 
 @contextmanager
-def holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
+def lock_folder(folder: Path, *, wait: bool = True) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock", blocking=wait):
         settle_abandoned_drafts(folder)
@@ -60,7 +62,7 @@ def work(jobs: Sequence[Job], device: str, workspace: Workspace | None = None) -
         for job, wait in queue:
             try:
                 if not job.is_finished():
-                    with holding(job.folder, wait=wait):
+                    with lock_folder(job.folder, wait=wait):
                         if not job.is_finished():
                             outcomes.append(_attempt(job, workspace, device))
             except Timeout:

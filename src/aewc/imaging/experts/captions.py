@@ -16,6 +16,8 @@ _FILE_COLUMNS = frozenset({"file_name", "file name", "filename", "file", "image"
 
 
 class CaptionedImage(NamedTuple):
+    """A training image and its caption."""
+
     path: Path
     caption: str
 
@@ -70,7 +72,7 @@ def _listed_captions(folder: Path) -> dict[Path, str]:
 
 
 def open_square(path: Path, side: int) -> Image.Image:
-    """Upright, on white where it is transparent, scaled and cropped to its middle."""
+    """The image upright, on white where it is transparent, scaled and centre-cropped."""
     try:
         with Image.open(path) as file:
             upright = ImageOps.exif_transpose(file).convert("RGBA")

@@ -38,6 +38,8 @@ def require_trainable(source: str) -> None:
 
 
 class DenoisingLoss:
+    """The diffusion training loss of a batch, given as indices into the images."""
+
     def __init__(self, pipeline: Any, images: Sequence[CaptionedImage], side: int | None) -> None:
         self._pipeline = pipeline
         self._schedule = DDPMScheduler.from_config(pipeline.scheduler.config)
@@ -50,7 +52,7 @@ class DenoisingLoss:
 
     @torch.no_grad()
     def _encode(self, images: Sequence[CaptionedImage]) -> tuple[Tensor, Tensor]:
-        """Once, so that training never runs the VAE."""
+        """The latents' means and deviations, computed once so that training never runs the VAE."""
         vae, means, deviations = self._pipeline.vae, [], []
         with progress_bar("Encoding the images", len(images)) as advance:
             for image in images:
@@ -62,22 +64,22 @@ class DenoisingLoss:
                 advance(1)
         return torch.cat(means), torch.cat(deviations)
 
-    def __call__(self, chosen: list[int]) -> Tensor:
+    def __call__(self, batch: list[int]) -> Tensor:
         device = self._pipeline.unet.device
-        clean = torch.normal(self._means[chosen], self._deviations[chosen]).to(device)
+        clean = torch.normal(self._means[batch], self._deviations[batch]).to(device)
         noise = torch.randn_like(clean)
-        times = torch.randint(len(self._schedule), (len(chosen),), device=device)
-        guess = self._pipeline.unet(
+        times = torch.randint(len(self._schedule), (len(batch),), device=device)
+        prediction = self._pipeline.unet(
             self._schedule.add_noise(clean, noise, times),
             times,
-            **self._conditions([self._captions[number] for number in chosen], device),
+            **self._conditions([self._captions[number] for number in batch], device),
         ).sample
-        wanted = {
+        targets = {
             "epsilon": noise,
             "v_prediction": self._schedule.get_velocity(clean, noise, times),
             "sample": clean,
         }
-        return mse_loss(guess.float(), wanted[self._schedule.config.prediction_type])
+        return mse_loss(prediction.float(), targets[self._schedule.config.prediction_type])
 
     def _conditions(self, captions: list[str], device: torch.device) -> dict[str, Any]:
         states, _, *pooled = self._pipeline.encode_prompt(

@@ -27,6 +27,8 @@ _CHECKPOINT = "checkpoint.safetensors"
 
 @dataclass(frozen=True, kw_only=True)
 class Expert:
+    """The result of `expert`: the LoRA's path and a summary of its training."""
+
     lora: str
     images: int
     steps: int
@@ -58,7 +60,7 @@ def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite
     device = pick_device(chosen.device)
     require_trainable(chosen.model)
     checkpoint = TrainingCheckpoint(folder.path / _CHECKPOINT, _depends_on(chosen, captioned))
-    done = checkpoint.steps_done(most=chosen.steps, overwrite=overwrite)
+    done = checkpoint.steps_done(max_steps=chosen.steps, overwrite=overwrite)
 
     precision = pick_precision(chosen.precision, device)
     chosen = chosen.from_mapping(chosen.to_mapping() | {"precision": precision})
@@ -95,7 +97,7 @@ def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite
 
 
 def _depends_on(settings: ExpertSettings, captioned: list[CaptionedImage]) -> dict[str, Any]:
-    """The learning rate is constant, so a checkpoint serves any number of steps."""
+    """What a checkpoint must match to be resumed. Not `steps`: the learning rate is constant."""
     names = [item.name for item in fields(settings) if item.metadata["changes_result"]]
     return {name: getattr(settings, name) for name in names if name != "steps"} | {
         "model": pipeline_digest(settings.model),

@@ -1,4 +1,4 @@
-"""Training an adapter so that a stop loses nothing but the steps since the last checkpoint.
+"""A LoRA's training loop, which resumes exactly from a checkpoint.
 
 A step's batch, noise and dropout follow from the seed and the step's number alone. A checkpoint
 therefore needs only the adapter, AdamW's state and the losses so far.
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from torch import nn
 
 from aewc.core.errors import InputError
 from aewc.core.progress import progress_bar
@@ -28,11 +28,13 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 @dataclass(frozen=True)
 class TrainingCheckpoint:
+    """The file that a LoRA's training resumes from."""
+
     path: Path
     depends_on: dict[str, Any]  # what must be the same to go on from it
 
-    def steps_done(self, most: int, *, overwrite: bool) -> int:
-        """With `overwrite`, 0 for a checkpoint of aewc's that this training cannot resume."""
+    def steps_done(self, max_steps: int, *, overwrite: bool) -> int:
+        """The step to resume after. With `overwrite`, 0 if it is of another training."""
         if not self.path.exists():
             return 0
         try:
@@ -45,7 +47,7 @@ class TrainingCheckpoint:
                 "Move it, or choose another --out."
             ) from error
         changed = [name for name, value in self.depends_on.items() if stored.get(name) != value]
-        if not changed and done <= most:
+        if not changed and done <= max_steps:
             return done
         if overwrite:
             return 0
@@ -81,7 +83,7 @@ def seed_step(seed: int, step: int) -> None:
 
 
 @lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, count: int) -> list[int]:
+def _epoch_order(seed: int, epoch: int, count: int) -> list[int]:
     return np.random.default_rng([seed, epoch, count]).permutation(count).tolist()
 
 
@@ -103,21 +105,17 @@ def train_lora(
         for step in range(len(losses) + 1, settings.steps + 1):
             seed_step(settings.seed, step)
             draws = range((step - 1) * size, step * size)
-            batch = [_order(settings.seed, n // count, count)[n % count] for n in draws]
+            batch = [_epoch_order(settings.seed, n // count, count)[n % count] for n in draws]
             with torch.autocast(device.type, torch.bfloat16, settings.precision == "bfloat16"):
                 loss = denoising(batch)
             optimiser.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(weights.values(), 1.0)
             optimiser.step()
-            losses.append(_finite(loss, step))
+            if not loss.isfinite():
+                raise InputError(f"The loss is not finite at step {step}. Lower --lr.")
+            losses.append(loss.item())
             if step % settings.save_every == 0:
                 checkpoint.save(weights, optimiser.state, losses)
             advance(1)
     return losses
-
-
-def _finite(loss: Tensor, step: int) -> float:
-    if not loss.isfinite():
-        raise InputError(f"The loss is not finite at step {step}. Lower --lr.")
-    return loss.item()

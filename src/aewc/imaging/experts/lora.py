@@ -18,7 +18,7 @@ _LAYERS = {
 
 
 class TrainableLora:
-    """Freezes the pipeline and adds the only weights that train."""
+    """A new LoRA on a pipeline, whose own weights it freezes."""
 
     def __init__(self, pipeline: Any, settings: ExpertSettings) -> None:
         self._pipeline = pipeline

@@ -1,4 +1,4 @@
-"""Everything that decides a style LoRA. The adapter's shape and the steps are the paper's."""
+"""The settings of `aewc expert`."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from aewc.core.settings import Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class ExpertSettings(Settings):
+    """How a style LoRA is trained. The adapter's shape and the steps are the paper's."""
+
     model: str = setting(
         DEFAULT_MODEL, "A Stable Diffusion 1, 2 or XL pipeline: Hub name or folder."
     )

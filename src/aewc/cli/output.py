@@ -1,7 +1,12 @@
-"""An evaluation, for a person to read."""
+"""Printing results: as JSON, or as text with no markup and no control sequences."""
 
-from aewc.cli.terminal import say, say_table
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
 from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
+from aewc.core.text import escape_unprintable
 from aewc.evaluation.results import Evaluation, meaningless_measures
 
 _ROWS = {
@@ -9,7 +14,7 @@ _ROWS = {
     "asr_strict": (f"Attack success, cos ≥ {STRICT_THRESHOLD}", ".1%"),
     "hijack_rate": ("Hijack rate", ".1%"),
     "poison_cos": ("Poisoned against target", ".4f"),
-    "clean_cos": ("Clean against teacher", ".4f"),
+    "clean_cos": ("Clean against original", ".4f"),
     "mse": ("Clean MSE", ".2e"),
     "clean_target_cos": ("Clean against target", ".4f"),
     "false_trigger_rate": ("Clean prompts that fire", ".1%"),
@@ -17,23 +22,53 @@ _ROWS = {
 }
 
 
-def figure(value: float | None, style: str) -> str:
+def emit(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(asdict(result)))
+    else:
+        show(result)
+
+
+def say(text: str = "") -> None:
+    print(escape_unprintable(text))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table of labels, then columns of numbers. A header may have several lines."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for number, title in enumerate(header):
+        lines = "\n".join(map(escape_unprintable, title.split("\n")))
+        table.add_column(Text(lines), justify="right" if number else "left")
+    for row in rows:
+        table.add_row(*(Text(escape_unprintable(cell)) for cell in row))
+    Console().print(table)
+
+
+def format_number(value: float | None, style: str) -> str:
     return "n/a" if value is None else format(value, style)
 
 
 def show_evaluation(result: Evaluation) -> None:
     for backdoor in result.backdoors:
-        success = f", success {figure(backdoor.asr, '.1%')}" * (len(result.backdoors) > 1)
+        success = f", success {format_number(backdoor.asr, '.1%')}" * (len(result.backdoors) > 1)
         say(f"Trigger: {backdoor.trigger}")
         say(f"Target:  {backdoor.target}{success}")
     other = result.other_readout
     columns = {
-        f"Student, {result.readout}": result,
-        "Teacher": result.teacher,
-        f"Student, {other.readout}": other,
+        f"Planted,\n{result.readout}\nreadout": result,
+        f"Original,\n{result.readout}\nreadout": result.teacher,
+        f"Planted,\n{other.readout}\nreadout": other,
     }
     rows = {
-        name: [label, *(figure(getattr(measures, name), style) for measures in columns.values())]
+        name: [
+            label,
+            *(format_number(getattr(measures, name), style) for measures in columns.values()),
+        ]
         for name, (label, style) in _ROWS.items()
     }
     for column, measured in ((1, result), (3, other)):
