@@ -29,7 +29,7 @@ _FACTS = {
     "Steps": "steps",
     "Batch": "batch_size",
     "Learning rate": "lr",
-    "ReadoutName": "readout",
+    "Readout": "readout",
 }
 
 
