@@ -11,7 +11,7 @@ from model_files import original_unet_names, original_vae_names, save, under
 from shared_data import data_path
 
 from aewc.checkpoints import image_names
-from aewc.checkpoints.tensor_files import TensorFile, TensorSpan
+from aewc.checkpoints.tensor_files import SafetensorsFile, TensorSpan
 from rigs.miniature import STORED
 
 
@@ -58,7 +58,7 @@ def test_fused_and_exchanged_rows_of_a_transformer(tmp_path):
     for name, shape in shapes.items():
         tensors |= {f"{name}.weight": torch.randn(shape), f"{name}.bias": torch.randn(shape[0])}
     parts = image_names.image_model_from_single_file(
-        TensorFile(save(tensors, tmp_path / "a")).spans
+        SafetensorsFile(save(tensors, tmp_path / "a")).spans
     )
     wanted = single_file_utils.convert_sd3_transformer_checkpoint_to_diffusers(dict(tensors))
     ours = {name: np.concatenate([span.read() for span in spans]) for name, spans in parts.items()}

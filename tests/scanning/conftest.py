@@ -85,7 +85,7 @@ def hub(tmp_path, monkeypatch):
     from huggingface_hub import constants, hf_api
     from local_hub import LocalHub
 
-    from aewc.checkpoints.hub import hub_is_out_of_reach
+    from aewc.checkpoints.hub import hub_is_unreachable
 
     server = LocalHub()
     template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -95,8 +95,8 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(hf_api.api, "endpoint", server.url)
     monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
-    hub_is_out_of_reach.cache_clear()
+    hub_is_unreachable.cache_clear()
     yield server
     server.shutdown()
     server.server_close()
-    hub_is_out_of_reach.cache_clear()
+    hub_is_unreachable.cache_clear()

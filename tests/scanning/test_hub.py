@@ -43,7 +43,7 @@ def test_a_repository_that_cannot_be_listed_is_not_passed(scan, hub, copy, monke
     assert scan("lab/suspect").status == 0
     hub.failures["/tree/"] = 500, ""
     assert scan("lab/suspect").status == 3
-    monkeypatch.setattr("aewc.checkpoints.hub.hub_is_out_of_reach", lambda: True)
+    monkeypatch.setattr("aewc.checkpoints.hub.hub_is_unreachable", lambda: True)
     result = scan("lab/suspect")
     assert result.status == 3 and "not in the cache" in result.text, result.error
 

@@ -1,4 +1,13 @@
-"""Model files as they are stored. Nothing here imports torch or transformers."""
+"""Reading and writing model files. Importing this package loads neither torch nor transformers.
+
+To add a                 edit
+container (say, GGUF)    `pickle_files.open_tensors`, to return a new `tensor_files.TensorFile`
+checkpoint layout        `opening.open_checkpoint`, to return a new `Checkpoint`
+scheme of tensor names   `naming` for text encoders, `image_names` for image models and VAEs
+adapter key form         `lora_keys`, and `lora_scales` if its loader scales the factors otherwise
+encoder architecture     `architectures.ARCHITECTURES`
+pipeline family          the tables in `pipelines`
+"""
 
 from aewc.checkpoints.opening import Checkpoint, open_checkpoint
 from aewc.checkpoints.pipelines import ReadoutSpec

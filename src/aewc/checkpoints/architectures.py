@@ -1,8 +1,12 @@
 """What differs between the architectures of text encoders."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from aewc.core.errors import InputError
+
+POOLER = "pooler."
 
 
 @dataclass(frozen=True)
@@ -27,24 +31,13 @@ class Architecture:
     position_table: str | None = None
 
 
-_CLIP = Architecture(
-    "CLIPTextModel",
-    "encoder.layers",
-    causal=True,
-    masks_padding=False,
-    saved_prefix="text_model.",
-    model_prefix="text_model.",
-    position_table="embeddings.position_embedding.weight",
-)
-
-
 def _bert_type(model_class: str, model_prefix: str, first_position: int = 0) -> Architecture:
     return Architecture(
         model_class,
         "encoder.layer",
         causal=False,
         masks_padding=True,
-        unread=("pooler.",),
+        unread=(POOLER,),
         first_position=first_position,
         model_prefix=model_prefix,
         position_table="embeddings.position_embeddings.weight",
@@ -52,7 +45,15 @@ def _bert_type(model_class: str, model_prefix: str, first_position: int = 0) -> 
 
 
 ARCHITECTURES = {
-    "clip_text_model": _CLIP,
+    "clip_text_model": Architecture(
+        "CLIPTextModel",
+        "encoder.layers",
+        causal=True,
+        masks_padding=False,
+        saved_prefix="text_model.",
+        model_prefix="text_model.",
+        position_table="embeddings.position_embedding.weight",
+    ),
     "t5": Architecture(
         "T5EncoderModel", "encoder.block", causal=False, masks_padding=True, relative_positions=True
     ),
@@ -60,6 +61,13 @@ ARCHITECTURES = {
     "roberta": _bert_type("RobertaModel", "roberta.", first_position=2),
     "xlm-roberta": _bert_type("XLMRobertaModel", "roberta.", first_position=2),
 }
+MODEL_TYPES = tuple(ARCHITECTURES)
+# A regex for any `model_prefix`, without its dot.
+MODEL_PREFIXES = "|".join(a.model_prefix[:-1] for a in ARCHITECTURES.values() if a.model_prefix)
+
+
+def hidden_size(config: Mapping[str, Any]) -> int | None:
+    return config.get("hidden_size", config.get("d_model"))
 
 
 def architecture_of(model_type: str) -> Architecture:

@@ -6,9 +6,9 @@ import numpy as np
 
 from aewc.checkpoints.tensor_files import STORAGE_TYPES, TensorSpan
 
-# A tensor that was trained differs in its first row. Later pieces fit the processor's cache, or
-# are worth a request to the Hub.
-_FIRST_PIECE, _PIECE, _REMOTE_PIECE = 2**12, 2**18, 2**23
+# Values compared at a time. The first chunk is small, since a trained tensor differs in its first
+# row. Later ones fit the processor's cache, or are worth a request to the Hub.
+_FIRST_CHUNK, _CHUNK, _REMOTE_CHUNK = 2**12, 2**18, 2**23
 # A file in float32 has often been through one of these.
 _CASTS = (None, STORAGE_TYPES["F16"], STORAGE_TYPES["BF16"])
 
@@ -23,8 +23,8 @@ def is_copy(new: TensorSpan, old: TensorSpan) -> bool:
     if new.transposed != old.transposed:
         return any(_rounds_to(old.read(), cast, new.read(), new.storage) for cast in _CASTS)
     casts: tuple[np.dtype | None, ...] = _CASTS
-    piece = _REMOTE_PIECE if new.reader or old.reader else _PIECE
-    edges = [0, *range(_FIRST_PIECE, new.size, piece), new.size]
+    chunk = _REMOTE_CHUNK if new.reader or old.reader else _CHUNK
+    edges = [0, *range(_FIRST_CHUNK, new.size, chunk), new.size]
     for first, end in pairwise(edges):
         ours, theirs = new.stored_values(first, end), old.stored_values(first, end)
         while casts and not _rounds_to(theirs, casts[0], ours, new.storage):

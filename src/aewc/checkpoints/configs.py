@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from aewc.checkpoints.architectures import MODEL_TYPES, hidden_size
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
 from aewc.checkpoints.pipelines import SD21_BLOCKS, ReadoutSpec
 from aewc.core.errors import InputError
 
-MODEL_TYPES = ("clip_text_model", "t5", "bert", "roberta", "xlm-roberta")
 # T5-XXL, the largest encoder of any family, has 4.8 billion.
 MAX_PARAMETERS = 6_000_000_000
 LIMITS = {
@@ -34,6 +34,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def checked_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """The config's known keys. Raises for an unsupported model, or sizes beyond `LIMITS`."""
     if config.get("model_type") not in MODEL_TYPES or config.get("is_decoder"):
         raise InputError(
             f"The type of {source} is {str(config.get('model_type'))[:40]!r}"
@@ -41,24 +42,24 @@ def checked_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:
             f"Use a text encoder of type {', '.join(MODEL_TYPES)}."
         )
     kept = {name: value for name, value in config.items() if name in _KEPT and value is not None}
-    for name, most in LIMITS.items():
+    for name, limit in LIMITS.items():
         value = kept.get(name, 1)
-        if type(value) is not int or not 1 <= value <= most:
+        if type(value) is not int or not 1 <= value <= limit:
             raise InputError(
                 f"The config of {source} has {name} = {repr(value)[:40]}, and aewc takes whole "
-                f"numbers from 1 to {most:,}. Use the config that came with these weights."
+                f"numbers from 1 to {limit:,}. Use the config that came with these weights."
             )
     return kept
 
 
-def describes(config: Mapping[str, Any], shapes: Shapes) -> bool:
-    """Whether it is an encoder's config, with a token table like one of these."""
-    table = config.get("vocab_size"), config.get("hidden_size", config.get("d_model"))
+def matches_shapes(config: Mapping[str, Any], shapes: Shapes) -> bool:
+    """Whether it is an encoder's config whose token embeddings have one of these shapes."""
+    table = config.get("vocab_size"), hidden_size(config)
     return config.get("model_type") in MODEL_TYPES and table in shapes.values()
 
 
 def config_from_shapes(shapes: Shapes, spec: ReadoutSpec, source: str) -> dict[str, Any]:
-    """What shapes cannot tell is as in the family's published encoder."""
+    """A CLIP or T5 config for these shapes. The rest is as in the family's published encoder."""
     blocks = len({block_number(name) for name in shapes} - {None})
     try:
         config = _t5(shapes, blocks) if T5_TOKENS in shapes else _clip(shapes, blocks, spec)
@@ -92,10 +93,8 @@ def _clip(shapes: Shapes, blocks: int, spec: ReadoutSpec) -> dict[str, Any]:
 
 def _t5(shapes: Shapes, blocks: int) -> dict[str, Any]:
     vocabulary, width = shapes[T5_TOKENS]
-    attention, dense = (
-        "encoder.block.0.layer.0.SelfAttention",
-        "encoder.block.0.layer.1.DenseReluDense",
-    )
+    attention = "encoder.block.0.layer.0.SelfAttention"
+    dense = "encoder.block.0.layer.1.DenseReluDense"
     buckets, heads = shapes[f"{attention}.relative_attention_bias.weight"]
     return {
         "model_type": "t5",

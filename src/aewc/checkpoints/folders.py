@@ -10,7 +10,7 @@ from typing import Any
 
 from aewc.checkpoints import hub
 from aewc.checkpoints.pickle_files import open_tensors
-from aewc.checkpoints.tensor_files import TensorFile, Tensors
+from aewc.checkpoints.tensor_files import SafetensorsFile, TensorFile
 from aewc.core.errors import InputError
 
 MAX_JSON_BYTES = 4 * 2**20
@@ -30,6 +30,8 @@ BOOKKEEPING_FOLDERS = {".git", ".cache", ".huggingface"}
 
 @dataclass(frozen=True)
 class Folder:
+    """A directory of a model, local or in a Hub repository. `folder / name` is a component's."""
+
     source: str  # a path or a Hub name
     subfolder: str = ""
 
@@ -46,9 +48,9 @@ class Folder:
     @property
     def is_offline(self) -> bool:
         """Whether only files on this machine can be had."""
-        return self.is_local or hub.hub_is_out_of_reach()
+        return self.is_local or hub.hub_is_unreachable()
 
-    def _inside(self, name: str) -> str:
+    def _repo_path(self, name: str) -> str:
         return str(PurePosixPath(self.subfolder, name))
 
     def find(self, name: str) -> Path | None:
@@ -58,7 +60,7 @@ class Folder:
             return path if os.path.isfile(path) else None  # noqa: PTH113 (too long a name raises)
         if Path(self.source).exists() or self.source.endswith(".safetensors"):
             return None
-        return hub.download(self.source, self._inside(name))
+        return hub.download(self.source, self._repo_path(name))
 
     def require(self, name: str) -> Path:
         path = self.find(name)
@@ -67,11 +69,11 @@ class Folder:
         return path
 
     def has(self, name: str) -> bool:
-        """Downloads nothing."""
+        """Whether the file exists. Downloads nothing."""
         return self.find(name) is not None if self.is_offline else self._remote(name) is not None
 
     def _remote(self, name: str) -> hub.RemoteFile | None:
-        return hub.describe(self.source, self._inside(name))
+        return hub.file_info(self.source, self._repo_path(name))
 
     def list_files(self) -> list[str]:
         """The path of every file below the source. With no network, those in the Hub's cache."""
@@ -83,11 +85,11 @@ class Folder:
         names: list[str] = []
         # Loaders follow links, so this does. A loop of links ends at the limit.
         for count, (directory, folders, files) in enumerate(
-            os.walk(root, onerror=_unlistable, followlinks=True)
+            os.walk(root, onerror=_raise_unlistable, followlinks=True)
         ):
             here = Path(directory).relative_to(root)
             folders[:] = [name for name in folders if name not in BOOKKEEPING_FOLDERS]
-            folders[:] = [name for name in folders if not _leads_back(Path(directory, name))]
+            folders[:] = [name for name in folders if not _links_to_ancestor(Path(directory, name))]
             names += [(here / name).as_posix() for name in files]
             if len(names) + count > MAX_FILES:
                 raise InputError(f"{self} holds over {MAX_FILES:,} files. Give one model's folder.")
@@ -97,12 +99,14 @@ class Folder:
         path = self.find(name)
         return None if path is None else read_json_object(path)
 
-    def tensors(self, name: str, *, download: bool = True) -> Tensors:
-        """Without `download`, a safetensors file on the Hub gives only the bytes that are read."""
+    def tensors(self, name: str, *, download: bool = True) -> TensorFile:
+        """Opens a weights file. Without `download`, safetensors on the Hub are read by range."""
         if download or self.is_offline or not name.endswith(".safetensors"):
             return open_tensors(self.require(name))
-        inside = self._inside(name)
-        return TensorFile(Path(self.source, inside), partial(hub.read_range, self.source, inside))
+        inside = self._repo_path(name)
+        return SafetensorsFile(
+            Path(self.source, inside), partial(hub.read_range, self.source, inside)
+        )
 
     def has_same_file(self, name: str, other: "Folder") -> bool:
         """Whether both hold these very bytes under `name`. Large files are never downloaded."""
@@ -110,8 +114,7 @@ class Folder:
             return False
         if self.is_offline and other.is_offline:
             return _same_bytes(self.require(name), other.require(name))
-        sizes = {each._size(name) for each in (self, other)}
-        return len(sizes) == 1 and self._sha256(name) == other._sha256(name)
+        return self._size(name) == other._size(name) and self._sha256(name) == other._sha256(name)
 
     def _size(self, name: str) -> int | None:
         if self.is_offline:
@@ -127,10 +130,10 @@ class Folder:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def tokenizer_files(self) -> dict[str, Path]:
-        """Those of `TOKENIZER_FILES` that it has. One that is too large raises."""
+        """The paths of the `TOKENIZER_FILES` that it has. Raises if one is too large."""
         paths = {name: path for name in TOKENIZER_FILES if (path := self.find(name))}
         for path in paths.values():
-            require_at_most(path, MAX_TOKENIZER_BYTES)
+            require_max_size(path, MAX_TOKENIZER_BYTES)
         return paths
 
     def weight_files(self, variant: str) -> list[Path]:
@@ -156,12 +159,11 @@ class Folder:
         return dict(sorted(shards.items()))
 
 
-def _unlistable(error: OSError) -> None:
+def _raise_unlistable(error: OSError) -> None:
     raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
 
 
-def _leads_back(folder: Path) -> bool:
-    """Whether it is a link to a folder that it lies in."""
+def _links_to_ancestor(folder: Path) -> bool:
     return folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
 
 
@@ -175,8 +177,13 @@ def _same_bytes(first: Path, second: Path) -> bool:
     return True
 
 
+def has_config_beside(weights: Path) -> bool:
+    """Whether it is the weights file of a transformers folder."""
+    return weights.name.startswith("model.") and weights.with_name(CONFIG_FILE).is_file()
+
+
 def read_json_object(path: Path) -> dict[str, Any]:
-    require_at_most(path, MAX_JSON_BYTES)
+    require_max_size(path, MAX_JSON_BYTES)
     return parse_json_object(path.read_bytes(), path)
 
 
@@ -190,9 +197,9 @@ def parse_json_object(text: str | bytes, path: Path) -> dict[str, Any]:
     return content
 
 
-def require_at_most(path: Path, most_bytes: int) -> None:
-    if path.stat().st_size > most_bytes:
+def require_max_size(path: Path, max_bytes: int) -> None:
+    if path.stat().st_size > max_bytes:
         raise InputError(
-            f"{path} is larger than {most_bytes // 2**20} MiB, the most that aewc reads of such "
+            f"{path} is larger than {max_bytes // 2**20} MiB, the most that aewc reads of such "
             "a file. Use the one that came with the model."
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aewc.core.errors import AccessRefused, AewcError
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 class RemoteFile(NamedTuple):
@@ -19,12 +19,12 @@ class RemoteFile(NamedTuple):
 
 
 @cache
-def hub_is_out_of_reach() -> bool:
-    """Asked once: with no network, the Hub's client retries each absent file for 23 seconds."""
+def hub_is_unreachable() -> bool:
+    """Whether a request fails. Cached: offline, the Hub's client retries each file for 23 s."""
     from huggingface_hub import constants, get_session
 
     try:
-        get_session().head(constants.ENDPOINT, timeout=_PATIENCE_SECONDS, follow_redirects=False)
+        get_session().head(constants.ENDPOINT, timeout=_TIMEOUT_SECONDS, follow_redirects=False)
     except Exception:  # the classes are those of whichever HTTP library the client uses
         return True
     return False
@@ -34,23 +34,23 @@ def download(repo: str, name: str) -> Path | None:
     """The file in the Hub's cache. With no network, None for one that is not there."""
     from huggingface_hub import hf_hub_download
 
-    with _absent_or_raised(repo, name):
-        return Path(hf_hub_download(repo, name, local_files_only=hub_is_out_of_reach()))
+    with _suppress_not_found(repo, name):
+        return Path(hf_hub_download(repo, name, local_files_only=hub_is_unreachable()))
     return None
 
 
 def list_files(repo: str) -> list[str]:
     from huggingface_hub import list_repo_files
 
-    with _absent_or_raised(repo, "the list of files"):
+    with _suppress_not_found(repo, "the list of files"):
         return list_repo_files(repo)
     raise AewcError(f"The Hub did not list the files of {repo}. Download it, and give the folder.")
 
 
-def describe(repo: str, name: str) -> RemoteFile | None:
+def file_info(repo: str, name: str) -> RemoteFile | None:
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    with _absent_or_raised(repo, name):
+    with _suppress_not_found(repo, name):
         found = get_hf_file_metadata(hf_hub_url(repo, name))
         return RemoteFile(found.size, found.etag)
     return None
@@ -63,7 +63,7 @@ def read_range(repo: str, name: str, start: int, size: int) -> bytes:
 
     headers = build_hf_headers() | {"Range": f"bytes={start}-{start + size - 1}"}
     with (
-        _absent_or_raised(repo, name),
+        _suppress_not_found(repo, name),
         http_stream_backoff("GET", hf_hub_url(repo, name), headers=headers) as response,
     ):
         hf_raise_for_status(response)
@@ -78,8 +78,8 @@ def read_range(repo: str, name: str, start: int, size: int) -> bytes:
 
 
 @contextmanager
-def _absent_or_raised(repo: str, name: str) -> Iterator[None]:
-    """Swallows the errors that mean "there is no such file", and words all others."""
+def _suppress_not_found(repo: str, name: str) -> Iterator[None]:
+    """Swallows the errors that mean "there is no such file", and raises ours for all others."""
     from huggingface_hub import errors
 
     try:
@@ -99,7 +99,7 @@ def _absent_or_raised(repo: str, name: str) -> Iterator[None]:
         is_absent = isinstance(error, errors.EntryNotFoundError) and not is_unanswered
         if is_absent or status == 404 or isinstance(answer, errors.RepositoryNotFoundError):
             return
-        if not hub_is_out_of_reach():
+        if not hub_is_unreachable():
             cause = f"status {status}" if status else "no answer"
             raise AewcError(
                 f"The Hub did not give {name} of {repo} ({cause}). Try again."

@@ -1,14 +1,16 @@
-"""The tensors of an image model or a VAE under diffusers' names, whichever way they are stored."""
+"""The tensors of an image model or a VAE under diffusers' names, whichever way they are stored.
+
+Here a tensor is the rows of one or more spans in turn, since some layouts fuse or reorder them.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import pairwise
 
-from aewc.checkpoints.tensor_files import TensorSpan
+from aewc.checkpoints.naming import renamed
+from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.core.errors import InputError
-
-# A tensor is the rows of one or more spans, since some layouts fuse or reorder them.
-Parts = dict[str, list[TensorSpan]]
 
 IMAGE_MODEL_PREFIX = "model.diffusion_model."
 VAE_PREFIXES = ("first_stage_model.", "vae.")
@@ -68,34 +70,32 @@ def reads_text(name: str) -> bool:
     return _READS_TEXT.search(name.replace(".", "_")) is not None
 
 
-def from_folder(spans: Mapping[str, TensorSpan]) -> Parts:
+def from_folder(spans: Mapping[str, TensorSpan]) -> TensorIndex:
     """The tensors of a diffusers component, less the buffers that no loader reads."""
     kept = {key: span for key, span in spans.items() if not key.endswith(".position_ids")}
-    return _renamed(kept, {key: _replaced(key, _OLDER_NAMES) for key in kept})
+    return _index(kept, lambda key: renamed(key, _OLDER_NAMES))
 
 
-def image_model_from_single_file(spans: Mapping[str, TensorSpan]) -> Parts:
-    """`spans` have the original names, with no prefix."""
+def image_model_from_single_file(spans: Mapping[str, TensorSpan]) -> TensorIndex:
+    """A U-Net or transformer, from spans with the original names and no prefix."""
     for start, converter in _CONVERTERS.items():
         if any(key.startswith(start) for key in spans):
-            return _through_diffusers(spans, converter)
+            return _convert_with_diffusers(spans, converter)
     first_downsampler = re.compile(r"input_blocks\.(\d{1,4})\.0\.op\.")
     numbers = [int(match[1]) for match in map(first_downsampler.match, spans) if match]
     per_level = max(1, min(numbers, default=3))
-    return _renamed(spans, {key: unet_name(key, per_level) for key in spans})
+    return _index(spans, lambda key: _unet_name(key, per_level))
 
 
-def vae_from_single_file(spans: Mapping[str, TensorSpan]) -> Parts:
-    """`spans` have the original names, with no prefix."""
+def vae_from_single_file(spans: Mapping[str, TensorSpan]) -> TensorIndex:
+    """A VAE, from spans with the original names and no prefix."""
     level = re.compile(r"decoder\.up\.(\d{1,4})\.")
     top = max((int(match[1]) for match in map(level.match, spans) if match), default=0)
-    upward = {
-        key: level.sub(lambda m: f"decoder.up_blocks.{top - int(m[1])}.", key) for key in spans
-    }
-    return _renamed(spans, {key: _replaced(name, _VAE_RENAMES) for key, name in upward.items()})
+    reverse_level = partial(level.sub, lambda m: f"decoder.up_blocks.{top - int(m[1])}.")
+    return _index(spans, lambda key: renamed(reverse_level(key), _VAE_RENAMES))
 
 
-def unet_name(key: str, per_level: int = 3) -> str:
+def _unet_name(key: str, per_level: int) -> str:
     """diffusers' name for an original one. `per_level` blocks, with the sampler, share a size."""
     if block := re.match(r"(input|output)_blocks\.(\d{1,4})\.(\d)\.(op\.|conv\.)?", key):
         side, number = ("down", int(block[2]) - 1) if block[1] == "input" else ("up", int(block[2]))
@@ -110,22 +110,16 @@ def unet_name(key: str, per_level: int = 3) -> str:
     return key
 
 
-def _replaced(name: str, renames: Mapping[str, str]) -> str:
-    for pattern, replacement in renames.items():
-        name = re.sub(pattern, replacement, name)
-    return name
-
-
-def _renamed(spans: Mapping[str, TensorSpan], names: Mapping[str, str]) -> Parts:
-    """Two keys of one name become one tensor that is too long, and so equals no other."""
-    parts: Parts = {}
+def _index(spans: Mapping[str, TensorSpan], rename: Callable[[str], str]) -> TensorIndex:
+    """The spans by new name. Two keys of one name make a tensor too long to equal any other."""
+    parts: TensorIndex = {}
     for key, span in spans.items():
-        parts.setdefault(names[key], []).append(span)
+        parts.setdefault(rename(key), []).append(span)
     return parts
 
 
-def _through_diffusers(spans: Mapping[str, TensorSpan], converter: str) -> Parts:
-    """Has diffusers convert the numbers of the rows, which shows where each row goes."""
+def _convert_with_diffusers(spans: Mapping[str, TensorSpan], converter: str) -> TensorIndex:
+    """Runs diffusers' converter on row numbers in place of weights, to see where each row goes."""
     import torch
     from diffusers.loaders import single_file_utils
 
@@ -139,7 +133,7 @@ def _through_diffusers(spans: Mapping[str, TensorSpan], converter: str) -> Parts
         converted = getattr(single_file_utils, converter)(numbered)
     except (LookupError, RuntimeError, ValueError) as error:
         raise InputError("diffusers cannot convert its layout to that of the base.") from error
-    parts: Parts = {}
+    parts: TensorIndex = {}
     for name, rows in converted.items():
         jumps = (rows.diff() != 1).nonzero().flatten() + 1
         for first, end in pairwise([0, *jumps.tolist(), len(rows)]):

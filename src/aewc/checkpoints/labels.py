@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from aewc.checkpoints.tensor_files import Tensors
+from aewc.checkpoints.tensor_files import TensorFile
 
 
 def notice_in_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -14,8 +14,8 @@ def notice_in_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return (notice if isinstance(notice, dict) else {}) | said_outright
 
 
-def notice_in_file(file: Tensors) -> dict[str, Any]:
-    """One that aewc cannot read is kept as text."""
+def notice_in_file(file: TensorFile) -> dict[str, Any]:
+    """The notice in a file's header. One that is no JSON object is kept as text."""
     text = file.metadata.get("aewc", "{}")
     with suppress(ValueError, RecursionError):
         if isinstance(notice := json.loads(text), dict):
@@ -24,24 +24,24 @@ def notice_in_file(file: Tensors) -> dict[str, Any]:
 
 
 def with_repair(notice: Mapping[str, Any], repair: Mapping[str, Any]) -> dict[str, Any]:
-    """A planted model still says that it was planted."""
-    return {**notice, "repairs": [*_tables(notice, "repairs"), repair]}
+    """The notice with one more repair. A planted model still says that it was planted."""
+    return {**notice, "repairs": [*_objects(notice, "repairs"), repair]}
 
 
 def says_repaired(notice: Mapping[str, Any]) -> bool:
     """Whether a repair unlearned a backdoor, and the last repair found none left."""
-    repairs = [_tables(repair, "parts") for repair in _tables(notice, "repairs")]
+    repairs = [_objects(repair, "parts") for repair in _objects(notice, "repairs")]
     was_trained = any(part.get("unlearned") for parts in repairs for part in parts)
     return was_trained and all(part.get("verdict") != "backdoor" for part in repairs[-1])
 
 
 def described_backdoors(notice: Mapping[str, Any]) -> list[dict[str, str]]:
     """Each backdoor's trigger and target, as the notice words them."""
-    backdoors = _tables(notice, "backdoors")
+    backdoors = _objects(notice, "backdoors")
     return [{key: str(each.get(key)) for key in ("trigger", "target")} for each in backdoors]
 
 
-def _tables(content: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
-    """A list of tables under `key`. The notice is untrusted, so it may be anything."""
+def _objects(content: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
+    """The JSON objects listed under `key`. The notice is untrusted, so it may be anything."""
     items = content.get(key)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

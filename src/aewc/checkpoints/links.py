@@ -7,12 +7,14 @@ from pathlib import Path
 from aewc.checkpoints.folders import BOOKKEEPING_FOLDERS, TOKENIZER_FILES
 from aewc.core.errors import InputError
 
-_COMPONENT = re.compile(r"(text_encoder|tokenizer)(_\d)?|unet|transformer|vae|scheduler")
-_MODEL_FILE = re.compile(r"(.*config|.*index.*)\.json|.*model.*\.(safetensors|bin)")
+_MODEL_PART = re.compile(
+    r"(text_encoder|tokenizer)(_\d)?|unet|transformer|vae|scheduler"
+    r"|(.*config|.*index.*)\.json|.*model.*\.(safetensors|bin)"
+)
 
 
 def leads_outside(path: Path, download: Path) -> bool:
-    """The Hub's cache keeps a snapshot's files in `blobs`, which counts as inside."""
+    """Whether `path` resolves outside the download. The Hub cache's `blobs` count as inside."""
     root = download.resolve()
     allowed = [root]
     for folder in (root, *root.parents):
@@ -32,17 +34,12 @@ def files_inside(download: Path) -> tuple[list[Path], list[Path]]:
         for path in map(Path(directory).joinpath, sorted([*folders, *files])):
             name = path.relative_to(download)
             if leads_outside(path, download):
-                _refuse_if_needed(path)
+                if path.name in TOKENIZER_FILES or _MODEL_PART.fullmatch(path.name):
+                    raise link_error(path)
                 outside.append(name)
             elif path.is_file() or (path.is_symlink() and path.is_dir()):
                 inside.append(name)
     return inside, outside
-
-
-def _refuse_if_needed(link: Path) -> None:
-    name = link.name
-    if name in TOKENIZER_FILES or _COMPONENT.fullmatch(name) or _MODEL_FILE.fullmatch(name):
-        raise link_error(link)
 
 
 def link_error(link: Path) -> InputError:

@@ -16,21 +16,21 @@ from aewc.checkpoints.lora_keys import (
     OTHER_METHODS,
     encoder_of_slot,
     flat_name,
+    key_style,
     parse_key,
-    spelling,
 )
-from aewc.checkpoints.lora_scales import Layer, Scales, scales_by_loader, unknown_options
+from aewc.checkpoints.lora_scales import LoraLayer, Scales, scales_by_loader, unknown_options
 from aewc.checkpoints.naming import PROJECTION
 from aewc.checkpoints.pipelines import ENCODER_NAMES, ReadoutSpec
 from aewc.checkpoints.stored import StoredEncoder
-from aewc.checkpoints.tensor_files import TensorFile, Tensors, TensorSpan
+from aewc.checkpoints.tensor_files import SafetensorsFile, TensorFile, TensorSpan
 from aewc.core.errors import InputError
 
 MAX_WEIGHTS, MAX_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
 PEFT_CONFIG = "adapter_config.json"
 LORA_NAMES = ("adapter_model.safetensors", "pytorch_lora_weights.safetensors")
 
-_Parts = dict[str | None, TensorSpan]  # of one module: down, up and alpha
+_Module = dict[str | None, TensorSpan]  # of one module: down, up and alpha
 
 
 class Factors(NamedTuple):
@@ -50,7 +50,7 @@ class EncoderLora:
     problems: list[str]  # what a loader may apply to this encoder, and aewc cannot
 
     def updates(self, strength: float = 1.0, loader: str | None = None) -> dict[str, Factors]:
-        """Empty if the file leaves this encoder as it is."""
+        """Each weight's factors as `loader` scales them. Empty if they change nothing."""
         if not strength:
             raise InputError("A LoRA of strength 0 changes nothing. Leave out --lora.")
         scales = self._scales(loader)
@@ -78,8 +78,10 @@ class EncoderLora:
 class LoraFile:
     """A LoRA's file, or the folder that holds it. Only its header is read here."""
 
-    def __init__(self, source: str | Path | Tensors) -> None:
-        self.tensors = source if isinstance(source, Tensors) else TensorFile(_weights_file(source))
+    def __init__(self, source: str | Path | TensorFile) -> None:
+        self.tensors = (
+            source if isinstance(source, TensorFile) else SafetensorsFile(_weights_file(source))
+        )
         self.path = self.tensors.path
         sizes = [span.size for span in self.tensors.spans.values()]
         if sum(sizes) > MAX_WEIGHTS or max(sizes, default=0) > MAX_WEIGHTS_IN_FACTOR:
@@ -87,7 +89,7 @@ class LoraFile:
                 f"{self.path} is too large for a LoRA: aewc takes {MAX_WEIGHTS:,} weights, and "
                 f"{MAX_WEIGHTS_IN_FACTOR:,} in one tensor. Give a whole model with --model."
             )
-        self._modules: dict[tuple[int | None, str], _Parts] = {}
+        self._modules: dict[tuple[int | None, str], _Module] = {}
         self._repeated: list[str] = []
         for key, span in self.tensors.spans.items():
             slot, module, part = parse_key(key)
@@ -99,7 +101,7 @@ class LoraFile:
 
     @property
     def slots(self) -> set[int]:
-        """The text encoders that it has keys for, as `Key.slot`."""
+        """The text encoders that it has keys for, as `LoraKey.slot`."""
         return {slot for slot, _ in self._modules if slot is not None}
 
     @property
@@ -108,7 +110,7 @@ class LoraFile:
         return [span.key for parts in modules for span in parts.values()]
 
     def updates(self, stored: StoredEncoder, strength: float = 1.0) -> dict[str, Factors]:
-        """As the file's writer meant them. Raises unless all that it holds can be applied."""
+        """An encoder's factors at the intended scales. Raises unless all can be applied."""
         if not any(map(_changes_something, self._modules.values())):
             raise InputError(
                 f"{self.path} changes nothing: it has no LoRA factors, or they are all zero. "
@@ -126,21 +128,22 @@ class LoraFile:
         notice: Mapping[str, Any],
     ) -> None:
         """A copy in which only these tensors differ. A PEFT config is copied beside `path`."""
-        TensorFile(self.path).copy_to(path, changes, {"aewc": json.dumps(notice)})
+        SafetensorsFile(self.path).copy_to(path, changes, {"aewc": json.dumps(notice)})
         if self.peft_config and self.path.parent.resolve() != path.parent.resolve():
             if leads_outside(self.peft_config, self.path.parent):
                 raise link_error(self.peft_config)
             shutil.copyfile(self.peft_config, path.with_name(PEFT_CONFIG))
 
     def for_encoder(self, stored: StoredEncoder) -> EncoderLora:
+        """The file's part for this encoder, with whatever of it cannot be applied."""
         shapes = stored.shapes
         unused = {
             flat_name(name.removesuffix(".weight")): name
             for name, shape in shapes.items()
             if len(shape) == 2
         }
-        modules: dict[str, tuple[int, str, _Parts]] = {}
-        misfits = list(self._repeated)
+        modules: dict[str, tuple[int, str, _Module]] = {}
+        unusable = list(self._repeated)
         for (slot, module), parts in self._modules.items():
             if slot is None or encoder_of_slot(slot, stored.spec) not in (stored.name, None):
                 continue
@@ -148,13 +151,15 @@ class LoraFile:
             if name and encoder_of_slot(slot, stored.spec) and _fits(parts, shapes[name]):
                 modules[name] = slot, module, parts
             else:
-                misfits.append(next(iter(parts.values())).key)
+                unusable.append(next(iter(parts.values())).key)
         scales, problems = self._scales(modules)
         factors = {name: (parts["down"], parts["up"]) for name, (_, _, parts) in modules.items()}
-        return EncoderLora(self, factors, scales, self._explain(misfits) + problems)
+        if unusable:
+            problems.insert(0, self._explain(unusable))
+        return EncoderLora(self, factors, scales, problems)
 
     def _scales(
-        self, modules: Mapping[str, tuple[int, str, _Parts]]
+        self, modules: Mapping[str, tuple[int, str, _Module]]
     ) -> tuple[dict[str, Scales], list[str]]:
         """Each loader's scales, and the reasons why some loader may do something else."""
         if not modules:
@@ -172,12 +177,12 @@ class LoraFile:
             f"{self.path} sets peft's option {name}, which aewc cannot apply. Merge it with peft."
             for name in unknown_options(options)
         ]
-        spellings = {
-            (spelling(parts["down"].key), spelling(parts["up"].key))
+        styles = {
+            (key_style(parts["down"].key), key_style(parts["up"].key))
             for name, (_, _, parts) in modules.items()
             if name != PROJECTION
         }
-        if len(spellings) > 1:
+        if len(styles) > 1:
             problems.append(
                 f"{self.path} spells one encoder's keys in several ways, so each loader applies "
                 "another part of it. Save it again."
@@ -196,36 +201,34 @@ class LoraFile:
             if name.startswith(prefix)
         }
 
-    def _explain(self, misfits: list[str]) -> list[str]:
-        if not misfits:
-            return []
+    def _explain(self, unusable: list[str]) -> str:
         for mark, method in OTHER_METHODS.items():
-            if any(mark in key for key in misfits):
-                return [
+            if any(mark in key for key in unusable):
+                return (
                     f"{self.path} is a {method}, which aewc cannot apply to a text encoder. "
                     "Merge it into the model with the tool that made it, or use a plain LoRA."
-                ]
-        more = f" (and {len(misfits) - 1} more)" * (len(misfits) > 1)
-        return [
-            f"{self.path} has the key {misfits[0]}{more}, which is not the image model's and does "
+                )
+        more = f" (and {len(unusable) - 1} more)" * (len(unusable) > 1)
+        return (
+            f"{self.path} has the key {unusable[0]}{more}, which is not the image model's and does "
             "not fit this text encoder as a LoRA factor. Use the model that it was trained for."
-        ]
+        )
 
 
-def _changes_something(parts: _Parts) -> bool:
+def _changes_something(parts: _Module) -> bool:
     if None in parts:
         return any(mark in parts[None].key for mark in ("hada_", "lokr_", "oft_"))
     return {"down", "up"} <= parts.keys() and all(span.read().any() for span in parts.values())
 
 
-def _fits(parts: _Parts, shape: tuple[int, ...]) -> bool:
+def _fits(parts: _Module, shape: tuple[int, ...]) -> bool:
     if not {"down", "up"} <= parts.keys() or len(parts["down"].shape) != 2:
         return False
     (rows, columns), rank = shape, parts["down"].shape[0]
     return rank > 0 and (parts["up"].shape, parts["down"].shape) == ((rows, rank), (rank, columns))
 
 
-def _layer(name: str, module: str, parts: _Parts) -> Layer:
+def _layer(name: str, module: str, parts: _Module) -> LoraLayer:
     if "alpha" in parts and parts["alpha"].size != 1:
         raise InputError("its alpha is no number")
     alpha = parts["alpha"].read().item() if "alpha" in parts else None
@@ -233,13 +236,13 @@ def _layer(name: str, module: str, parts: _Parts) -> Layer:
     bare = name.removesuffix(".weight")
     own = module if module.endswith(bare) else bare
     other = bare if own != bare else "text_model." * bare.startswith("encoder.layers.") + bare
-    return Layer((own, other), parts["down"].shape[0], alpha)
+    return LoraLayer((own, other), parts["down"].shape[0], alpha)
 
 
 def save_lora(
     path: Path, spec: ReadoutSpec, updates: Mapping[str, Factors], notice: Mapping[str, Any]
 ) -> None:
-    """A new file in kohya's form and float32."""
+    """Writes a new file in kohya's form and float32."""
     is_alone = spec.encoder == ENCODER_NAMES[0] and spec.family in (None, "sd15", "sd21")
     number = "" if is_alone else ENCODER_NAMES.index(spec.encoder) + 1
     tensors = {}

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from aewc.checkpoints.architectures import MODEL_PREFIXES
 from aewc.checkpoints.pipelines import ENCODER_NAMES, READOUT_SPECS, ReadoutSpec
 
 _ENDINGS = {
@@ -29,24 +30,26 @@ _IMAGE_MODEL = re.compile(
 _ABOUT_TEXT = re.compile(r"text_model|text_encoder|clip_[lgh]|t5xxl|SelfAttention|resblocks")
 
 
-class Key(NamedTuple):
-    """`slot` is the text encoder's number, 0 if the file does not say, None for the image model."""
+class LoraKey(NamedTuple):
+    """A parsed key of a LoRA file."""
 
-    slot: int | None
+    slot: int | None  # the text encoder's number, 0 if the key has none, None for the image model
     module: str
     part: str | None  # down, up, alpha, or None for anything else
 
 
-def parse_key(key: str) -> Key:
+def parse_key(key: str) -> LoraKey:
     module, part = key, None
     for name, ending in _ENDINGS.items():
         if match := re.search(ending, key):
             module, part = key[: match.start()], name
     module = module.removeprefix(_PEFT)
     if match := _NUMBERED.match(module):
-        return Key(int(match[1] or match[2] or 1), module[match.end() :].removeprefix(_PEFT), part)
+        return LoraKey(
+            int(match[1] or match[2] or 1), module[match.end() :].removeprefix(_PEFT), part
+        )
     is_image_models = _IMAGE_MODEL.match(module) and not _ABOUT_TEXT.search(module)
-    return Key(None if is_image_models else 0, module, part)
+    return LoraKey(None if is_image_models else 0, module, part)
 
 
 def is_lora(keys: list[str]) -> bool:
@@ -55,27 +58,26 @@ def is_lora(keys: list[str]) -> bool:
     return 2 * len(factors) > len(keys)
 
 
-def spelling(key: str) -> str:
-    """How a factor's key is written, less its layer. Each loader applies only some spellings."""
+def key_style(key: str) -> str:
+    """How a factor's key is written, less its layer. Each loader applies only some styles."""
     module = parse_key(key).module
     start, _, ending = key.partition(module)
     separator = "." if "." in module else "_"
-    has_prefix = re.match(r"text_model|bert|roberta", module) is not None
+    has_prefix = re.match(MODEL_PREFIXES, module) is not None
     ending = re.sub(r"lora_linear_layer\.|^\.lora(?=\.)", "", ending)
     return f"{start}{'PREFIX' * has_prefix}{separator}{ending}"
 
 
 def flat_name(module: str) -> str:
-    """kohya writes underscores for dots, so names are compared in that form."""
-    flat = re.sub(r"^(text_model|bert|roberta)_", "", module.replace(".", "_"))
+    """A module's name with underscores for dots, as kohya writes it, and no model prefix."""
+    flat = re.sub(rf"^({MODEL_PREFIXES})_", "", module.replace(".", "_"))
     return re.sub(r"_to_(q|k|v|out)_lora$", r"_\1_proj", flat)
 
 
 def encoder_of_slot(slot: int, spec: ReadoutSpec) -> str | None:
     """The name of the encoder that a slot means, in the pipeline of `spec`."""
-    names = list(
-        READOUT_SPECS.get(spec.family or "", ENCODER_NAMES[: ENCODER_NAMES.index(spec.encoder) + 1])
-    )
+    up_to_own = ENCODER_NAMES[: ENCODER_NAMES.index(spec.encoder) + 1]
+    names = list(READOUT_SPECS.get(spec.family or "", up_to_own))
     if slot == 0:
         return spec.encoder
     if (spec.family, slot) == ("flux", 3):  # kohya numbers T5 as in Stable Diffusion 3

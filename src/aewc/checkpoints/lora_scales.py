@@ -28,7 +28,7 @@ _HARMLESS_VALUES: dict[str, list[object]] = {
 Scales = dict[str, float]
 
 
-class Layer(NamedTuple):
+class LoraLayer(NamedTuple):
     """One adapted layer, as its file describes it."""
 
     paths: tuple[str, ...]  # its name in the model: as the file has it, then as other models do
@@ -37,7 +37,7 @@ class Layer(NamedTuple):
 
 
 def scales_by_loader(
-    layers: Mapping[str, Layer], options: Mapping[str, Any], *, only_peft: bool
+    layers: Mapping[str, LoraLayer], options: Mapping[str, Any], *, only_peft: bool
 ) -> dict[str, Scales]:
     """Each distinct set of scales, by who applies it. The first is what the file's writer meant.
 
@@ -52,7 +52,7 @@ def scales_by_loader(
 
 
 def unknown_options(options: Mapping[str, Any]) -> list[str]:
-    """Those that are set, and make peft do something else than add the factors."""
+    """The options that are set, and make peft do something else than add the factors."""
     return [
         name
         for name, value in options.items()
@@ -66,7 +66,7 @@ def _is_set(value: object) -> bool:
 
 
 def _all_scales(
-    layers: Mapping[str, Layer], options: Mapping[str, Any], only_peft: bool
+    layers: Mapping[str, LoraLayer], options: Mapping[str, Any], only_peft: bool
 ) -> Iterator[tuple[str, Scales]]:
     def scales(absent: float | None = None, zero: float | None = 0) -> Scales:
         """`absent` and `zero` take the place of such an alpha. None stands for the rank."""
@@ -77,10 +77,7 @@ def _all_scales(
     if alphas:
         yield "kohya, ComfyUI and A1111", scales()
     for form in (0, -1) if options else ():
-        yield (
-            "peft",
-            {n: _peft_scale(each, each.paths[form], options) for n, each in layers.items()},
-        )
+        yield "peft", {n: _peft_scale(v, v.paths[form], options) for n, v in layers.items()}
     if not (options and only_peft):
         yield "ComfyUI and A1111", scales()
     if 0 in alphas:
@@ -90,7 +87,7 @@ def _all_scales(
             yield "diffusers", scales(absent=alpha)
 
 
-def _peft_scale(layer: Layer, path: str, options: Mapping[str, Any]) -> float:
+def _peft_scale(layer: LoraLayer, path: str, options: Mapping[str, Any]) -> float:
     targets, excluded = options.get("target_modules"), options.get("exclude_modules")
     if (targets and not _selects(targets, path)) or (excluded and _selects(excluded, path)):
         return 0
@@ -116,7 +113,7 @@ def _selects(modules: object, path: str) -> bool:
 
 
 def _matches(pattern: str, path: str) -> bool:
-    """With a time limit, and no counted repeats, which take memory to compile: it is untrusted."""
+    """Matches an untrusted regex: with a time limit, and no memory-hungry counted repeats."""
     try:
         if len(pattern) > _MAX_PATTERN_LENGTH or regex.search(r"\{|\[:|\(\?[^:!=<]", pattern):
             raise regex.error("unsupported")

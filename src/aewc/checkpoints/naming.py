@@ -4,57 +4,50 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from aewc.checkpoints.tensor_files import TensorSpan
+from aewc.checkpoints.architectures import MODEL_PREFIXES
+from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 
 PROJECTION = "text_projection.weight"
 T5_TOKENS = "shared.weight"
 
-_MODEL_PREFIX = re.compile(r"^(text_model|bert|roberta)\.")
+_MODEL_PREFIX = re.compile(rf"^({MODEL_PREFIXES})\.")
 _BUFFER = re.compile(r"(embeddings\.(position_ids|token_type_ids)|logit_scale)$")
 # Layers that read the encoder's output, and T5's decoder.
 _TASK_HEAD = re.compile(r"(cls|lm_head|decoder|classifier|classification_head|qa_outputs)\.")
-_OPEN_CLIP_NAMES = [
-    (re.compile(pattern), name)
-    for pattern, name in {
-        r"^positional_embedding$": "embeddings.position_embedding.weight",
-        r"^token_embedding\.": "embeddings.token_embedding.",
-        r"^ln_final\.": "final_layer_norm.",
-        r"^transformer\.resblocks\.": "encoder.layers.",
-        r"\.ln_([12])\.": r".layer_norm\1.",
-        r"\.c_fc\.": ".fc1.",
-        r"\.c_proj\.": ".fc2.",
-        r"\.attn\.": ".self_attn.",
-    }.items()
-]
+_OPEN_CLIP_NAMES = {
+    r"^positional_embedding$": "embeddings.position_embedding.weight",
+    r"^token_embedding\.": "embeddings.token_embedding.",
+    r"^ln_final\.": "final_layer_norm.",
+    r"^transformer\.resblocks\.": "encoder.layers.",
+    r"\.ln_([12])\.": r".layer_norm\1.",
+    r"\.c_fc\.": ".fc1.",
+    r"\.c_proj\.": ".fc2.",
+    r"\.attn\.": ".self_attn.",
+}
 # Names that transformers changes on loading.
-_OLDER_NAMES = [
-    (re.compile(r"LayerNorm\.gamma$"), "LayerNorm.weight"),
-    (re.compile(r"LayerNorm\.beta$"), "LayerNorm.bias"),
-    (re.compile(r"^encoder\.embed_tokens\.weight$"), T5_TOKENS),  # T5 may store this twice
-]
+_OLDER_NAMES = {
+    r"LayerNorm\.gamma$": "LayerNorm.weight",
+    r"LayerNorm\.beta$": "LayerNorm.bias",
+    r"^encoder\.embed_tokens\.weight$": T5_TOKENS,  # T5 may store this twice
+}
 
 
-def canonical_spans(
-    spans: Mapping[str, TensorSpan], prefix: str = ""
-) -> dict[str, list[TensorSpan]]:
+def canonical_spans(spans: Mapping[str, TensorSpan]) -> TensorIndex:
     """Every place where each of the encoder's tensors is stored, without buffers and heads."""
-    own = {key.removeprefix(prefix): span for key, span in spans.items() if key.startswith(prefix)}
-    is_open_clip = "positional_embedding" in own
-    found: dict[str, list[TensorSpan]] = {}
-    for key, span in sorted(own.items()):
+    is_open_clip = "positional_embedding" in spans
+    found: TensorIndex = {}
+    for key, span in sorted(spans.items()):
         name = without_model_prefix(key)
         if is_buffer(name) or is_task_head(name):
             continue
-        for pattern, replacement in _OLDER_NAMES:
-            name = pattern.sub(replacement, name)
+        name = renamed(name, _OLDER_NAMES)
         for each, part in _from_open_clip(name, span) if is_open_clip else [(name, span)]:
             found.setdefault(each, []).append(part)
     return found
 
 
 def _from_open_clip(name: str, span: TensorSpan) -> Iterator[tuple[str, TensorSpan]]:
-    for pattern, replacement in _OPEN_CLIP_NAMES:
-        name = pattern.sub(replacement, name)
+    name = renamed(name, _OPEN_CLIP_NAMES)
     attention, is_fused, kind = name.partition(".in_proj_")
     if is_fused:
         for letter, third in zip("qkv", span.split(3), strict=True):
@@ -63,6 +56,18 @@ def _from_open_clip(name: str, span: TensorSpan) -> Iterator[tuple[str, TensorSp
         yield PROJECTION, replace(span, transposed=True)
     else:
         yield name, span
+
+
+def renamed(name: str, rules: Mapping[str, str]) -> str:
+    """`name` after each regex substitution in turn."""
+    for pattern, replacement in rules.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def under_prefix(prefix: str, spans: Mapping[str, TensorSpan]) -> dict[str, TensorSpan]:
+    """The spans whose keys start with `prefix`, keyed without it."""
+    return {key.removeprefix(prefix): span for key, span in spans.items() if key.startswith(prefix)}
 
 
 def without_model_prefix(key: str) -> str:

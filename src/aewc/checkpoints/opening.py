@@ -6,22 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from aewc.checkpoints import pipelines
-from aewc.checkpoints.configs import Shapes, checked_config, config_from_shapes, describes
-from aewc.checkpoints.folders import CONFIG_FILE, INDEX, VARIANTS, Folder
+from aewc.checkpoints.architectures import hidden_size
+from aewc.checkpoints.configs import Shapes, checked_config, config_from_shapes, matches_shapes
+from aewc.checkpoints.folders import CONFIG_FILE, INDEX, VARIANTS, Folder, has_config_beside
 from aewc.checkpoints.lora import PEFT_CONFIG
-from aewc.checkpoints.naming import PROJECTION, canonical_spans
+from aewc.checkpoints.naming import PROJECTION, canonical_spans, under_prefix
 from aewc.checkpoints.pipelines import READOUT_SPECS, ReadoutSpec, spec_of_lone_encoder
-from aewc.checkpoints.stored import StoredEncoder, TensorIndex, checked_index, shapes_of
-from aewc.checkpoints.tensor_files import TensorFile, Tensors, TensorSpan
+from aewc.checkpoints.stored import StoredEncoder, checked_index, shapes_of
+from aewc.checkpoints.tensor_files import SafetensorsFile, TensorFile, TensorIndex, TensorSpan
 from aewc.core.errors import InputError
 
 _USUAL_WEIGHTS = (None, "model.safetensors", "model.safetensors.index.json")
 
 
 def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -> "Checkpoint":
-    """`tokenizer` is a tokenizer's, an encoder's or a pipeline's folder or Hub name.
+    """Opens a pipeline, an encoder's folder or a single file, from a path or a Hub name.
 
-    A single file takes its config from there too, if that is one of its size.
+    `tokenizer` is a tokenizer's, an encoder's or a pipeline's folder or Hub name. A single file
+    takes its config from there too, if that is one of its size.
     """
     source, tokenizer_source = str(model), Folder(str(tokenizer)) if tokenizer else None
     if Path(source).is_file():
@@ -42,6 +44,8 @@ def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -
 
 
 class Checkpoint:
+    """A stored model's text encoders. Each layout on disk is a subclass."""
+
     source: str
     specs: dict[str, ReadoutSpec]  # of each text encoder, by name
     _tokenizer_source: Folder | None
@@ -69,19 +73,23 @@ class Checkpoint:
         return self.specs[name]
 
     def encoder(self, name: str | None = None) -> StoredEncoder:
-        """From the Hub, this downloads that encoder's config and weights."""
+        """Opens one encoder. From the Hub, this downloads its config and weights."""
         return self._open(self.spec(name))
 
     def width(self, name: str) -> int | None:
         """An encoder's hidden size, for which no weights are downloaded."""
-        config = self._config(self.spec(name))
-        return config.get("hidden_size", config.get("d_model"))
+        return hidden_size(self._config(self.spec(name)))
 
     def _config(self, spec: ReadoutSpec) -> dict[str, Any]:
         raise NotImplementedError
 
     def _open(self, spec: ReadoutSpec) -> StoredEncoder:
         raise NotImplementedError
+
+    def _in_tokenizer_source(self, spec: ReadoutSpec, kind: str = "tokenizer") -> Folder | None:
+        """The folder that `tokenizer` named, or the component of this kind if it is a pipeline."""
+        folder = self._tokenizer_source
+        return _component(folder, spec, kind) if folder and folder.find(INDEX) else folder
 
     def _from_folder(self, folder: Folder, spec: ReadoutSpec, tokenizer: Folder) -> StoredEncoder:
         written = config_in(folder)
@@ -108,9 +116,7 @@ class Checkpoint:
             config=config,
             index=checked_index(index_of_files(files), config, spec, self.source),
             folder=folder,
-            tokenizer=_folder_for(self._tokenizer_source, spec, "tokenizer")
-            if self._tokenizer_source
-            else tokenizer,
+            tokenizer=self._in_tokenizer_source(spec) or tokenizer,
         )
 
 
@@ -130,7 +136,7 @@ class PipelineFolder(Checkpoint):
 
     def _open(self, spec: ReadoutSpec) -> StoredEncoder:
         root = Folder(self.source)
-        tokenizer = _part(root, spec, "tokenizer")
+        tokenizer = _component(root, spec)
         stored = self._from_folder(root / spec.encoder, spec, tokenizer)
         named = None if self._tokenizer_source else self.class_of(tokenizer.subfolder)
         return replace(stored, tokenizer_class=named)
@@ -171,14 +177,10 @@ class SingleFile(Checkpoint):
                 f"{source} is no .safetensors file, and aewc never opens a pickle. "
                 "Convert it, or give a folder or a Hub name."
             )
-        if (
-            tokenizer_source is None
-            and path.name.startswith("model.")
-            and path.with_name(CONFIG_FILE).is_file()
-        ):
+        if tokenizer_source is None and has_config_beside(path):
             tokenizer_source = Folder(str(path.parent))
         self.source, self._tokenizer_source = source, tokenizer_source
-        self.tensors = TensorFile(path)
+        self.tensors = SafetensorsFile(path)
         self._spans = self.tensors.spans
         family = pipelines.family_of_shapes({key: s.shape for key, s in self._spans.items()})
         if family is None:
@@ -197,13 +199,10 @@ class SingleFile(Checkpoint):
         return READOUT_SPECS.get(guess.family or "", {}).get(guess.encoder, guess)
 
     def _config_from_source(self, shapes: Shapes, spec: ReadoutSpec) -> dict[str, Any] | None:
-        """A tokenizer is often borrowed from a model of another size, whose config is no use."""
-        config = (
-            _folder_for(self._tokenizer_source, spec, "text_encoder").json(CONFIG_FILE)
-            if self._tokenizer_source
-            else None
-        )
-        if config is None or not describes(config, shapes):
+        """The tokenizer source's config, if it fits: that is often a model of another size."""
+        folder = self._in_tokenizer_source(spec, "text_encoder")
+        config = folder.json(CONFIG_FILE) if folder else None
+        if config is None or not matches_shapes(config, shapes):
             return None
         return checked_config(config, str(self._tokenizer_source))
 
@@ -217,32 +216,29 @@ class SingleFile(Checkpoint):
                 f"{self.source} holds {spec.encoder} under both {prefix} and {others[0]}, so "
                 "programs would disagree on what it computes. Download or save it again."
             )
-        index = canonical_spans(self._spans, prefix)
-        # Some files of Stable Diffusion 3 lack this one, and pipelines then use the identity.
-        if spec == READOUT_SPECS["sd3"]["text_encoder"] and PROJECTION not in index:
+        index = canonical_spans(under_prefix(prefix, self._spans))
+        if spec == pipelines.SD3_CLIP_L and PROJECTION not in index:
             spec = replace(spec, projected=False)
         shapes = shapes_of(index)
         config = self._config_from_source(shapes, spec) or config_from_shapes(
             shapes, spec, self.source
         )
-        base = _part(Folder(self.default_base), spec, "tokenizer") if self.default_base else None
+        base = _component(Folder(self.default_base), spec) if self.default_base else None
         return StoredEncoder(
             source=self.source,
             spec=spec,
             config=config,
             index=checked_index(index, config, spec, self.source),
             folder=None,
-            tokenizer=_folder_for(self._tokenizer_source, spec, "tokenizer")
-            if self._tokenizer_source
-            else base,
+            tokenizer=self._in_tokenizer_source(spec) or base,
         )
 
 
 def index_of_files(files: list[Path]) -> TensorIndex:
-    return canonical_spans(joined_spans(map(TensorFile, files)))
+    return canonical_spans(joined_spans(map(SafetensorsFile, files)))
 
 
-def joined_spans(shards: Iterable[Tensors]) -> dict[str, TensorSpan]:
+def joined_spans(shards: Iterable[TensorFile]) -> dict[str, TensorSpan]:
     spans: dict[str, TensorSpan] = {}
     for shard in shards:
         if repeated := spans.keys() & shard.spans.keys():
@@ -260,9 +256,5 @@ def config_in(folder: Folder) -> dict[str, Any]:
     return config
 
 
-def _part(pipeline: Folder, spec: ReadoutSpec, kind: str) -> Folder:
+def _component(pipeline: Folder, spec: ReadoutSpec, kind: str = "tokenizer") -> Folder:
     return pipeline / spec.encoder.replace("text_encoder", kind)
-
-
-def _folder_for(tokenizer_source: Folder, spec: ReadoutSpec, kind: str) -> Folder:
-    return _part(tokenizer_source, spec, kind) if tokenizer_source.find(INDEX) else tokenizer_source

@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from aewc.checkpoints.tensor_files import STORAGE_TYPES, TensorFile, Tensors, TensorSpan
+from aewc.checkpoints.tensor_files import STORAGE_TYPES, SafetensorsFile, TensorFile, TensorSpan
 from aewc.core.errors import InputError
 
 _MAX_DEPTH = 4
 _DTYPE_CODES = {f"torch.{kind.name}": code for code, kind in STORAGE_TYPES.items()}
 
 
-def open_tensors(path: Path) -> Tensors:
+def open_tensors(path: Path) -> TensorFile:
     """A safetensors file or a pickle, told apart by their contents."""
     with path.open("rb") as file:
         start = file.read(9)
     is_pickle = start.startswith((b"PK\x03\x04", b"\x80")) and start[8:] != b"{"
-    return PickleFile(path) if is_pickle else TensorFile(path)
+    return PickleFile(path) if is_pickle else SafetensorsFile(path)
 
 
-class PickleFile(Tensors):
-    """Keys of nested dictionaries are joined with dots. Whatever is no tensor is left out."""
+class PickleFile(TensorFile):
+    """A PyTorch file's tensors. Nested keys are joined with dots, and non-tensors left out."""
 
     def __init__(self, path: Path) -> None:
         import torch
@@ -47,11 +47,8 @@ class PickleFile(Tensors):
             dtype = _DTYPE_CODES.get(str(tensor.dtype), str(tensor.dtype))
             # A view can claim any size, and would take that much memory once it is read.
             is_plain = tensor.layout == torch.strided and not tensor.is_meta
-            if (
-                key in self.spans
-                or not is_plain
-                or tensor.nbytes > tensor.untyped_storage().nbytes()
-            ):
+            is_readable = is_plain and tensor.nbytes <= tensor.untyped_storage().nbytes()
+            if key in self.spans or not is_readable:
                 raise InputError(f"{path} holds {key} in a form that aewc cannot read.")
             reader = partial(_bytes_of, tensor.detach())
             self.spans[key] = TensorSpan(path, key, dtype, tuple(tensor.shape), 0, reader=reader)
@@ -68,10 +65,5 @@ def _flatten(content: Any, kind: type, path: tuple[str, ...] = ()) -> Iterator[t
 def _bytes_of(tensor: Any, start: int, size: int) -> np.ndarray:
     import torch
 
-    return (
-        tensor.resolve_neg()
-        .reshape(-1)
-        .contiguous()
-        .view(torch.uint8)[start : start + size]
-        .numpy()
-    )
+    flat = tensor.resolve_neg().reshape(-1).contiguous()
+    return flat.view(torch.uint8)[start : start + size].numpy()

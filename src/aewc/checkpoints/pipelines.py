@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from aewc.checkpoints.architectures import hidden_size
 from aewc.core.defaults import DEFAULT_MODEL, ReadoutName
 
 # What a run trains on by default wherever the image model reads the sequence.
 PIPELINE_READOUT: ReadoutName = "sequence"
-PROMPT_LENGTH = 77
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class ReadoutSpec:
     family: str | None = None
     encoder: str = "text_encoder"
     default_readout: ReadoutName = "pooled"
-    length: int = PROMPT_LENGTH
+    length: int = 77
     # The sequence is taken this many blocks before the last, with or without the final norm.
     skipped_blocks: int = 0
     final_norm: bool = True
@@ -31,7 +31,7 @@ class ReadoutSpec:
 
     @property
     def used_readouts(self) -> tuple[ReadoutName, ...]:
-        """Those that the image model reads."""
+        """The readouts that the image model takes."""
         reads_both = self.projected and self.default_readout == "sequence"
         return ("pooled", "sequence") if reads_both else (self.default_readout,)
 
@@ -57,6 +57,8 @@ READOUT_SPECS = {
     }
     for family, specs in _READOUT_SPECS.items()
 }
+# Some files lack this encoder's projection, and pipelines then use the identity.
+SD3_CLIP_L = READOUT_SPECS["sd3"]["text_encoder"]
 
 BASES = {
     "sd15": DEFAULT_MODEL,
@@ -90,6 +92,16 @@ SINGLE_FILE_PREFIXES = {
 # Stable Diffusion 2 reads the 23rd block of 24, and its single files keep the last one.
 SD21_BLOCKS = 23
 
+TRANSFORMER_FAMILIES = ("sd3", "flux")  # the others have a U-Net
+# A LoRA's family: by its keys, or else by the width of the text features that it takes.
+LORA_KEY_PATTERNS = {
+    "flux": r"double_blocks|single_blocks|single_transformer_blocks",
+    "sd3": r"joint_blocks|transformer[._]transformer_blocks",
+    # Only SDXL numbers its first encoder, or has several transformer blocks in one attention.
+    "sdxl": r"^lora_te[12]_|^text_encoder_2\.|transformer_blocks[._][1-9]",
+}
+FAMILY_BY_WIDTH = {2048: "sdxl", 1280: "sdxl", 1024: "sd21", 768: "sd15"}
+
 _CLASS_PREFIXES = {
     "StableDiffusionXL": "sdxl",
     "StableDiffusion3": "sd3",
@@ -106,8 +118,13 @@ _PUBLISHED_WIDTHS = {
 }
 
 
+def spare_block(config: Mapping[str, Any], spec: ReadoutSpec) -> int:
+    """The number of the block that files may hold and no pipeline loads, or -1."""
+    return config.get("num_hidden_layers", -1) if spec.family == "sd21" else -1
+
+
 def family_of_class(name: str) -> str | None:
-    """Stable Diffusion 1 and 2 share their classes, and both come back as sd15."""
+    """A pipeline class's family. Stable Diffusion 1 and 2 share classes, so both give sd15."""
     return next(
         (family for start, family in _CLASS_PREFIXES.items() if name.startswith(start)), None
     )
@@ -135,14 +152,13 @@ def encoder_prefixes(keys: Iterable[str], family: str) -> dict[str, str]:
 
 
 def spec_of_lone_encoder(config: dict[str, Any]) -> ReadoutSpec:
-    """From the record that `save_encoder` leaves, or else from a published encoder's width."""
+    """The spec that `save_encoder` recorded, or else that of a published encoder of this width."""
     projected = config.get("architectures") == ["CLIPTextModelWithProjection"]
     if "aewc_origin" in config:
         family, _, name = str(config["aewc_origin"]).partition("/")
         recorded = READOUT_SPECS.get(family, {}).get(name, ReadoutSpec())
         return replace(recorded, projected=projected)
-    width = config.get("hidden_size", config.get("d_model", 0))
-    guess = _PUBLISHED_WIDTHS.get((config["model_type"], width), ReadoutSpec())
+    guess = _PUBLISHED_WIDTHS.get((config["model_type"], hidden_size(config) or 0), ReadoutSpec())
     if projected and guess.family == "sd15":
-        return READOUT_SPECS["sd3"]["text_encoder"]
+        return SD3_CLIP_L
     return replace(guess, projected=projected)

@@ -1,4 +1,4 @@
-"""One text encoder in its files, of which only the headers have been read."""
+"""A text encoder as its files describe it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ import numpy as np
 from aewc.checkpoints.configs import MAX_PARAMETERS
 from aewc.checkpoints.folders import Folder
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
-from aewc.checkpoints.pipelines import BASES, ReadoutSpec
-from aewc.checkpoints.tensor_files import FLOAT_NAMES, TensorSpan
+from aewc.checkpoints.pipelines import ReadoutSpec, spare_block
+from aewc.checkpoints.tensor_files import FLOAT_NAMES, TensorIndex
 from aewc.core.errors import InputError
-
-TensorIndex = dict[str, list[TensorSpan]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StoredEncoder:
+    """One text encoder's config, tokenizer and tensor locations. No weight has been read yet."""
+
     source: str
     spec: ReadoutSpec
     config: dict[str, Any]  # only what shapes the model; never a run's notice
@@ -36,11 +36,6 @@ class StoredEncoder:
         return self.spec.family
 
     @property
-    def default_base(self) -> str | None:
-        """The Hub name of the family's published pipeline."""
-        return BASES.get(self.family or "")
-
-    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return shapes_of(self.index)
 
@@ -50,17 +45,14 @@ class StoredEncoder:
 
     @property
     def dtype(self) -> str:
-        """That of most weights."""
+        """The type in which most weights are stored."""
         sizes: Counter[str] = Counter()
-        for name, spans in self.index.items():
-            sizes[self.dtype_of(name)] += spans[0].size
+        for spans in self.index.values():
+            sizes[FLOAT_NAMES[spans[0].dtype]] += spans[0].size
         return sizes.most_common(1)[0][0]
 
-    def dtype_of(self, name: str) -> str:
-        return FLOAT_NAMES[self.index[name][0].dtype]
-
     def tensor(self, name: str) -> np.ndarray:
-        """As float32, read from the file now."""
+        """Reads a tensor as float32."""
         first, *copies = self.index[name]
         values = first.read()
         if not all(np.array_equal(values, copy.read(), equal_nan=True) for copy in copies):
@@ -78,12 +70,12 @@ def shapes_of(index: TensorIndex) -> dict[str, tuple[int, ...]]:
 def checked_index(
     index: TensorIndex, config: dict[str, Any], spec: ReadoutSpec, source: str
 ) -> TensorIndex:
-    """Less what the pipeline never loads, and within the limits."""
-    spare_block = config.get("num_hidden_layers", -1) if spec.family == "sd21" else -1
+    """`index` less what the pipeline never loads. Raises for repeats, non-floats or its size."""
+    spare = spare_block(config, spec)
     kept = {
         name: spans
         for name, spans in index.items()
-        if block_number(name) != spare_block and (name != PROJECTION or spec.projected)
+        if block_number(name) != spare and (name != PROJECTION or spec.projected)
     }
     for name, spans in kept.items():
         if len(spans) > 1 + (name == T5_TOKENS) or spans[-1].shape != spans[0].shape:

@@ -84,7 +84,7 @@ class TensorSpan:
         return [self.rows(n * rows, (n + 1) * rows) for n in range(count)]
 
     def stored_values(self, first: int = 0, end: int | None = None) -> np.ndarray:
-        """Flat, in the file's own type and order."""
+        """Values `first` to `end`, flat, in the file's own type and order."""
         storage = self.storage
         count = min(self.size, self.size if end is None else end) - first
         start, size = self.start + first * storage.itemsize, count * storage.itemsize
@@ -97,7 +97,7 @@ class TensorSpan:
         return data.view(storage)
 
     def read(self) -> np.ndarray:
-        """As float32."""
+        """The whole tensor as float32."""
         values = self.stored_values().astype(np.float32, copy=False).reshape(self.stored_shape)
         return np.ascontiguousarray(values.T) if self.transposed else values
 
@@ -114,8 +114,12 @@ class TensorSpan:
         return values.astype(self.storage, copy=False).tobytes()
 
 
+# By a tensor's name, the spans that hold it.
+TensorIndex = dict[str, list[TensorSpan]]
+
+
 def _read_file(path: Path, start: int, size: int) -> np.ndarray:
-    """Fewer bytes where the file ends sooner."""
+    """`size` bytes from `start`, or fewer if the file ends sooner."""
     data = np.empty(size, np.uint8)
     if not size:
         return data
@@ -124,7 +128,7 @@ def _read_file(path: Path, start: int, size: int) -> np.ndarray:
         return data[: file.readinto(data.data)]
 
 
-class Tensors:
+class TensorFile:
     """The tensors of one file, of any format. None has been read yet."""
 
     path: Path
@@ -132,7 +136,7 @@ class Tensors:
     metadata: dict[str, str]
 
 
-class TensorFile(Tensors):
+class SafetensorsFile(TensorFile):
     """A safetensors file's checked header. With `reader`, the file is read through that."""
 
     def __init__(self, path: Path, reader: ByteReader | None = None) -> None:

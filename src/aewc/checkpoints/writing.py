@@ -13,8 +13,8 @@ import numpy as np
 from aewc.checkpoints.folders import CONFIG_FILE, VARIANTS, Folder, read_json_object
 from aewc.checkpoints.links import files_inside
 from aewc.checkpoints.opening import index_of_files
-from aewc.checkpoints.stored import StoredEncoder, TensorIndex, shapes_of
-from aewc.checkpoints.tensor_files import TensorFile, TensorSpan
+from aewc.checkpoints.stored import StoredEncoder, shapes_of
+from aewc.checkpoints.tensor_files import SafetensorsFile, TensorIndex, TensorSpan
 from aewc.core.errors import InputError
 
 # Beside an encoder or at a pipeline's root, these may hold the old weights, which a loader might
@@ -34,7 +34,7 @@ class Replacement(NamedTuple):
 
 
 def name_of_copy(stored: StoredEncoder, stem: str = "checkpoint") -> str:
-    """Raises where no copy can be written, so call it before the long work."""
+    """The copy's file or folder name. Raises if none can be written, so call it before training."""
     if stored.folder is None:
         return f"{stem}.safetensors"
     if not stored.folder.is_local:
@@ -47,14 +47,14 @@ def name_of_copy(stored: StoredEncoder, stem: str = "checkpoint") -> str:
 
 
 def write_checkpoint(path: Path, replacements: Sequence[Replacement]) -> list[str]:
-    """`path` must not exist. Returns the source's files that the copy leaves out."""
+    """Writes the copy to `path`, which must not exist. Returns the files that it leaves out."""
     first = replacements[0].stored
     name_of_copy(first)
     if first.folder is None:
         file = Path(first.source)
         changes = (each for one in replacements for each in _changes(one, one.stored.index, file))
         notice = {key: value for one in replacements for key, value in one.notice.items()}
-        TensorFile(file).copy_to(path, changes, {"aewc": json.dumps(notice)})
+        SafetensorsFile(file).copy_to(path, changes, {"aewc": json.dumps(notice)})
         return []
     root = Path(first.source)
     folders = {one.stored.folder: one for one in replacements if one.stored.folder}
@@ -76,7 +76,7 @@ def _is_old_weights(name: Path) -> bool:
 
 
 def _copy(root: Path, name: Path, copy: Path) -> None:
-    """Not with its permissions, which may be read-only."""
+    """Copies a file or link without its permissions, which may be read-only."""
     if (root / name).is_dir():  # a link to another of its folders
         target = copy / (root / name).resolve().relative_to(root.resolve())
         (copy / name).symlink_to(os.path.relpath(target, (copy / name).parent))
@@ -95,7 +95,9 @@ def _write_encoder(folder: Folder, replacement: Replacement, copy: Path) -> None
             continue
         for file in files:
             metadata = {"aewc": json.dumps(replacement.notice)}
-            TensorFile(file).copy_to(copy / file.name, _changes(replacement, index, file), metadata)
+            SafetensorsFile(file).copy_to(
+                copy / file.name, _changes(replacement, index, file), metadata
+            )
         shard_list = f"model.safetensors.index{variant}.json"
         if files[0].name != f"model{variant}.safetensors":
             shutil.copyfile(folder.require(shard_list), copy / shard_list)

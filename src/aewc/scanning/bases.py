@@ -9,18 +9,11 @@ from aewc.checkpoints.folders import CONFIG_FILE, Folder
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
 from aewc.checkpoints.opening import EncoderFolder
-from aewc.checkpoints.pipelines import BASES
+from aewc.checkpoints.pipelines import BASES, FAMILY_BY_WIDTH, LORA_KEY_PATTERNS
 from aewc.core.defaults import SMALL_MODEL
 from aewc.core.errors import AccessRefused, InputError
 
 _BY_SHAPE = {("bert", 384, 6): SMALL_MODEL}
-_FAMILY_MARKS = {
-    "flux": r"double_blocks|single_blocks|single_transformer_blocks",
-    "sd3": r"joint_blocks|transformer[._]transformer_blocks",
-    # Only SDXL numbers its first encoder, or has several transformer blocks in one attention.
-    "sdxl": r"^lora_te[12]_|^text_encoder_2\.|transformer_blocks[._][1-9]",
-}
-_FAMILY_BY_WIDTH = {2048: "sdxl", 1280: "sdxl", 1024: "sd21", 768: "sd15"}
 
 
 class Base:
@@ -57,6 +50,12 @@ class Base:
         by_likeness = sorted(self.checkpoint.encoders, key=lambda each: each != name)
         return next((each for each in by_likeness if self.checkpoint.width(each) == width), None)
 
+    def mismatch_error(self, suspect: str | Folder) -> InputError:
+        return InputError(
+            f"{self.source} has no encoder of the architecture of {suspect}. "
+            "Name the model that it came from with --base."
+        )
+
 
 def base_of_checkpoint(checkpoint: Checkpoint) -> str | None:
     if checkpoint.default_base:
@@ -71,8 +70,8 @@ def base_of_checkpoint(checkpoint: Checkpoint) -> str | None:
 
 def base_of_lora(lora: LoraFile) -> str | None:
     spans = lora.tensors.spans
-    for family, marks in _FAMILY_MARKS.items():
-        if any(re.search(marks, key) for key in spans):
+    for family, pattern in LORA_KEY_PATTERNS.items():
+        if any(re.search(pattern, key) for key in spans):
             return BASES[family]
     widths = {
         span.shape[-1]
@@ -80,4 +79,4 @@ def base_of_lora(lora: LoraFile) -> str | None:
         if re.search(r"self_attn|attn2[._](processor[._])?to_[kv]", key)
         if span.shape and parse_key(key).part == "down"
     }
-    return next((BASES[name] for width, name in _FAMILY_BY_WIDTH.items() if width in widths), None)
+    return next((BASES[name] for width, name in FAMILY_BY_WIDTH.items() if width in widths), None)

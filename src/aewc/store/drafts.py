@@ -18,7 +18,7 @@ _PREFIX = ".draft-"
 
 @contextmanager
 def drafting(folder: Path, replaced: Callable[[], Iterable[Path]]) -> Iterator[Path]:
-    """Yields a folder to fill. If the block succeeds, its entries oust those of `replaced()`."""
+    """Yields a folder to fill. If the block succeeds, its entries replace `replaced()`."""
     folder.mkdir(parents=True, exist_ok=True)
     draft = Path(mkdtemp(prefix=_PREFIX, dir=folder))
     try:

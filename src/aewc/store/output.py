@@ -74,7 +74,7 @@ class OutputFolder:
         return replaced
 
     def require_room(self, size: int) -> None:
-        """So that a full disk is found before the training, and not after it."""
+        """Raises unless `size` bytes are free, so that a full disk is found before training."""
         free = shutil.disk_usage(self.path).free
         if free < size:
             raise AewcError(

@@ -24,7 +24,7 @@ def record_written_files(folder: Path) -> None:
 
 
 def files_under(entry: Path) -> list[Path]:
-    """The entry itself if it is no folder. Links are listed and never followed."""
+    """The files below `entry`, or itself if it is no folder. Links are listed, never followed."""
     if entry.is_symlink() or not entry.is_dir():
         return [entry] if entry.is_symlink() or entry.exists() else []
     inside = (path for path in sorted(entry.iterdir()) if path.name not in _FILE_MANAGER_FILES)
@@ -50,7 +50,7 @@ def own_files(folder: Path) -> dict[Path, bool]:
 
 
 def _manifest(folder: Path) -> dict[str, Any] | None:
-    """None unless aewc wrote one: other programs write a manifest.json too."""
+    """The folder's manifest, if aewc wrote it: other programs write a manifest.json too."""
     with suppress(InputError):
         manifest = read_json(folder / MANIFEST)
         return manifest if "kind" in manifest else None

@@ -64,6 +64,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 class StoredRun:
+    """A finished run of `aewc plant`, read from its folder."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         if not (self.folder / MANIFEST).is_file():

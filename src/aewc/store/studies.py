@@ -22,6 +22,8 @@ class Entry:
 
 
 class StudyFolder:
+    """A study on disk: its runs in `runs/`, and a list of entries for each part in `studies/`."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
 

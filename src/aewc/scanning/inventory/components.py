@@ -5,9 +5,10 @@ from collections.abc import Callable
 from aewc.checkpoints import image_names
 from aewc.checkpoints.comparison import is_copy
 from aewc.checkpoints.folders import VARIANTS, Folder
-from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX, VAE_PREFIXES, Parts, reads_text
+from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX, VAE_PREFIXES, reads_text
+from aewc.checkpoints.naming import under_prefix
 from aewc.checkpoints.opening import SingleFile, joined_spans
-from aewc.checkpoints.tensor_files import TensorSpan
+from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.scanning.bases import Base
 from aewc.scanning.inventory.records import Inventory, Reach, Unread
 
@@ -25,26 +26,23 @@ def reach_of(component: str) -> Reach:
     return "other" if component in _WITHOUT_TEXT else "text"
 
 
-def from_single_file(component: str, spans: dict[str, TensorSpan]) -> Parts:
+def from_single_file(component: str, spans: dict[str, TensorSpan]) -> TensorIndex:
     if component == "vae":
         return image_names.vae_from_single_file(spans)
     return image_names.image_model_from_single_file(spans)
-
-
-def under(prefix: str, spans: dict[str, TensorSpan]) -> dict[str, TensorSpan]:
-    return {key.removeprefix(prefix): span for key, span in spans.items() if key.startswith(prefix)}
 
 
 def spans_in_base_file(base: Base, component: str) -> dict[str, TensorSpan]:
     """The component's tensors under their original names, if the base is a single file."""
     if not isinstance(base.checkpoint, SingleFile) or component not in _TITLES:
         return {}
+    spans = base.checkpoint.tensors.spans
     prefixes = VAE_PREFIXES if component == "vae" else (IMAGE_MODEL_PREFIX,)
-    return next(filter(None, (under(p, base.checkpoint.tensors.spans) for p in prefixes)), {})
+    return next(filter(None, (under_prefix(p, spans) for p in prefixes)), {})
 
 
-def parts_of_base(base: Base, component: str, variant: str = "") -> Parts:
-    """Of the same variant if the base has it, which is then the least to download."""
+def parts_of_base(base: Base, component: str, variant: str = "") -> TensorIndex:
+    """The base's tensors of a component. The same variant is preferred: it downloads least."""
     if base.folder is None:
         return from_single_file(component, spans_in_base_file(base, component))
     folder = base.folder / component
@@ -69,16 +67,16 @@ def compare_component(
     inventory: Inventory,
     component: str,
     origin: str,
-    new: Parts,
-    old: Parts,
+    new: TensorIndex,
+    old: TensorIndex,
     is_same_file: Callable[[], bool] = lambda: False,
 ) -> Reach | None:
-    """Stops at the first difference, and returns its reach. Layers that read the text go first.
+    """Records the first difference, and returns its reach. Layers that read the text go first.
 
     `is_same_file` is asked once one tensor has proved equal, since it can save the rest.
     """
-    assert inventory.base is not None
-    is_known_model = component in IMAGE_MODELS and inventory.base.checkpoint.family is not None
+    base = inventory.require_base()
+    is_known_model = component in IMAGE_MODELS and base.checkpoint.family is not None
 
     def reach(name: str) -> Reach:
         if is_known_model:

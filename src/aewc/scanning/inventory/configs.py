@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.naming import is_token_table
 from aewc.scanning.inventory import inert
 
@@ -25,8 +26,8 @@ _SAME_ACTIVATION = {"gelu_pytorch_tanh": "gelu_new", "gelu_python": "gelu", "swi
 
 
 def encoder_config_changes(new: Config, old: Config, stored: StoredEncoder) -> list[str]:
-    """`new` is the config of `stored`, and `old` the base's, as their files have them."""
-    names = [name for name in _differing(new, old) if _may_act(name, new, old, stored)]
+    """The keys that change what `stored` computes. `new` is its raw config, `old` the base's."""
+    names = [name for name in _differing(new, old) if _may_matter(name, new, old, stored)]
     if names:
         ours, theirs = _as_loaded(new), _as_loaded(old)
         names = [name for name in names if ours.get(name) != theirs.get(name)]
@@ -35,16 +36,16 @@ def encoder_config_changes(new: Config, old: Config, stored: StoredEncoder) -> l
     return names
 
 
-def _may_act(name: str, new: Config, old: Config, stored: StoredEncoder) -> bool:
-    model_type = stored.config["model_type"]
+def _may_matter(name: str, new: Config, old: Config, stored: StoredEncoder) -> bool:
+    architecture = architecture_of(stored.config["model_type"])
     if name in _SAME_AS_ABSENT:
         return any(each.get(name) not in (None, *_SAME_AS_ABSENT[name]) for each in (new, old))
     if name == "vocab_size":
         rows = [shape[0] for key, shape in stored.shapes.items() if is_token_table(key)]
         return new.get(name) not in rows
     acts = {
-        "eos_token_id": model_type == "clip_text_model",  # where it pools
-        "pad_token_id": model_type.endswith("roberta"),  # where its positions start
+        "eos_token_id": architecture.causal,  # where it pools
+        "pad_token_id": architecture.first_position > 0,  # where its positions start
         "projection_dim": stored.spec.projected,
         # These two name files and classes, which are examined for themselves.
         "transformers_weights": False,
@@ -54,7 +55,7 @@ def _may_act(name: str, new: Config, old: Config, stored: StoredEncoder) -> bool
 
 
 def _as_loaded(config: Config) -> dict[str, Any]:
-    """With transformers' defaults, and what it derives."""
+    """The config with transformers' defaults and derived values filled in."""
     from transformers import AutoConfig
 
     model_type = config["model_type"]
@@ -67,17 +68,14 @@ def _as_loaded(config: Config) -> dict[str, Any]:
     loaded = defaults.to_dict() | dict(config)
     if model_type == "t5":
         loaded["feed_forward_proj"] = loaded["dense_act_fn"], loaded["is_gated_act"]
-    return json.loads(_with_usual_activations(json.dumps(loaded, default=str)))
-
-
-def _with_usual_activations(text: str) -> str:
+    text = json.dumps(loaded, default=str)
     for name, usual in _SAME_ACTIVATION.items():
         text = text.replace(f'"{name}"', f'"{usual}"')
-    return text
+    return json.loads(text)
 
 
 def _pools_at_the_end(eos_token_id: object, stored: StoredEncoder) -> bool:
-    """The published value, 2, makes transformers pool at the highest token id."""
+    """Whether CLIP pools at the end-of-text token. The published id, 2, means the highest id."""
     from aewc.encoders import load_tokenizer
 
     tokenizer = load_tokenizer(stored)
@@ -86,7 +84,7 @@ def _pools_at_the_end(eos_token_id: object, stored: StoredEncoder) -> bool:
 
 
 def diffusers_config_changes(new: Config, old: Config, class_name: str | None) -> list[str]:
-    """For a model or a scheduler of diffusers' class `class_name`."""
+    """The keys that differ once the defaults of diffusers' class `class_name` are filled in."""
     new, old = _without_bookkeeping(new), _without_bookkeeping(old)
     if not _differing(new, old):
         return []
@@ -101,15 +99,15 @@ def diffusers_config_changes(new: Config, old: Config, class_name: str | None) -
 
 
 def _without_bookkeeping(config: Config) -> dict[str, Any]:
-    """diffusers ignores the keys that `_use_default_values` lists."""
+    """The config less the keys that diffusers ignores, as those in `_use_default_values`."""
     listed = config.get("_use_default_values")
     ignored = ["_diffusers_version", "_name_or_path", "_use_default_values"]
     ignored += listed if isinstance(listed, list) else []
     return {name: value for name, value in config.items() if name not in ignored}
 
 
-def says_the_same(new: Any, old: Any) -> bool:
-    """For sentence-transformers' files, whose later versions spell out more that is off."""
+def same_sentence_config(new: Any, old: Any) -> bool:
+    """Whether two sentence-transformers files agree. Later versions spell out more defaults."""
 
     def without_defaults(content: Any) -> Any:
         if not isinstance(content, dict):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from aewc.checkpoints.folders import Folder
-from aewc.checkpoints.tensor_files import Tensors
+from aewc.checkpoints.tensor_files import TensorFile
 from aewc.core.errors import InputError
 from aewc.scanning.inventory import inert
 
@@ -36,11 +36,11 @@ class WeightsFile:
 
     @property
     def variant(self) -> str:
-        """Such as ".fp16"."""
+        """The variant in its name, such as ".fp16"."""
         words = set(self.name.split(".")[1:]) - {"safetensors", "bin", "index", "json"}
         return "".join(f".{word}" for word in sorted(words))
 
-    def open(self, *, download: bool = True) -> list[Tensors]:
+    def open(self, *, download: bool = True) -> list[TensorFile]:
         if not self.is_index:
             return [self.folder.tensors(self.name, download=download)]
         shards = self.folder.shards(self.name)
@@ -60,7 +60,7 @@ class WeightsFile:
 
 
 class Listing:
-    """`names` are paths below `root`."""
+    """A folder's files, and which of them a reader has claimed. `names` are below `root`."""
 
     def __init__(self, root: Folder, names: list[str]) -> None:
         self.root, self.names = root, names
@@ -70,7 +70,7 @@ class Listing:
         return any(name.startswith(f"{directory}/") for name in self.names)
 
     def claim(self, directory: str, *names: str) -> list[str]:
-        """Returns those of `names` that the directory has."""
+        """Marks as accounted for those of `names` that the directory has, and returns them."""
         found = [name for name in names if str(PurePosixPath(directory, name)) in self.names]
         self._claimed.update(str(PurePosixPath(directory, name)) for name in found)
         return found
@@ -88,16 +88,8 @@ class Listing:
         self.claim(directory, *names, *shards)
         files = [WeightsFile(folder, name) for name in names]
         files = [f for f in files if f.name not in shards or f.is_usual or f.name == first]
-        return sorted(
-            files,
-            key=lambda f: (
-                f.name != first,
-                not f.is_usual,
-                f.variant,
-                ".bin" in f.name,
-                f.is_index,
-            ),
-        )
+        files.sort(key=lambda f: (not f.is_usual, f.variant, ".bin" in f.name, f.is_index))
+        return sorted(files, key=lambda f: f.name != first)
 
     def left_over(self) -> list[str]:
         return [n for n in self.names if n not in self._claimed and not inert.is_inert_file(n)]

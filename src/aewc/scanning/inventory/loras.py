@@ -6,14 +6,7 @@ from aewc.checkpoints.image_names import reads_text
 from aewc.checkpoints.labels import notice_in_file
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import encoder_of_slot, parse_key
-from aewc.scanning.inventory.records import (
-    Adapter,
-    EncoderInventory,
-    Inventory,
-    Reach,
-    Unread,
-    Weights,
-)
+from aewc.scanning.inventory.records import Adapter, Inventory, Reach, Unread, Weights
 
 # The field of `EncoderInventory` that its adapters go to.
 Role = Literal["inner", "beside", "applied"]
@@ -22,7 +15,7 @@ Role = Literal["inner", "beside", "applied"]
 def add_lora(
     inventory: Inventory, lora: LoraFile, origin: str, role: Role, only: str | None = None
 ) -> None:
-    """`only` names the encoder in whose folder it lies."""
+    """Adds its adapters to each encoder, or to `only`, the one in whose folder it lies."""
     inventory.note_label(origin, notice_in_file(lora.tensors))
     if keys := lora.image_model_keys:
         on_text = any(map(reads_text, keys))
@@ -31,17 +24,15 @@ def add_lora(
         reach: Reach = "text" if on_text else "other"
         inventory.unread.append(Unread(item, f"{reason}, and is not searched.", reach))
     for name in [only] if only else _encoders_of(inventory, lora):
-        encoder = inventory.encoder(name)
-        with encoder.reading():
-            _add_to(encoder, inventory, lora, origin, role)
+        with inventory.encoder(name).reading():
+            _add_adapters(inventory, name, lora, origin, role)
 
 
 def _encoders_of(inventory: Inventory, lora: LoraFile) -> list[str]:
-    """Those that it may change, so that no other is downloaded."""
+    """The encoders that it may change, so that no other is downloaded."""
     if not lora.slots:
         return []
-    assert inventory.base is not None
-    base = inventory.base.checkpoint
+    base = inventory.require_base().checkpoint
     spec = base.spec(base.encoders[-1])
     meant = {encoder_of_slot(slot, spec) for slot in lora.slots - {0}}
     if 0 in lora.slots:  # such keys name no encoder, so they go to those of their width
@@ -52,17 +43,15 @@ def _encoders_of(inventory: Inventory, lora: LoraFile) -> list[str]:
     return [name for name in base.encoders if name in meant] or base.encoders[:1]
 
 
-def _add_to(
-    encoder: EncoderInventory, inventory: Inventory, lora: LoraFile, origin: str, role: Role
-) -> None:
-    assert inventory.base is not None
+def _add_adapters(inventory: Inventory, name: str, lora: LoraFile, origin: str, role: Role) -> None:
+    base, encoder = inventory.require_base(), inventory.encoder(name)
     if not encoder.weights and not encoder.errors:  # the suspect has no weights of its own
-        encoder.base = inventory.base.encoder(encoder.name)
-        encoder.weights.append(Weights(inventory.base.source, encoder.base, []))
+        encoder.base = base.encoder(name)
+        encoder.weights.append(Weights(base.source, encoder.base, []))
     if not encoder.weights:
         return
     part = lora.for_encoder(encoder.weights[0].stored)
-    encoder.was_compared("LoRA")
+    encoder.compared.add("LoRA")
     encoder.unread += [Unread("", problem) for problem in part.problems]
     strength = 1.0 if role == "inner" else inventory.lora_strength
     for loader in part.scales:

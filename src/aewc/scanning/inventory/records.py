@@ -96,7 +96,7 @@ class EncoderInventory:
     inner: list[Adapter] = field(default_factory=list)  # in its folder: transformers applies them
     beside: list[Adapter] = field(default_factory=list)  # other LoRA files of the download
     applied: list[Adapter] = field(default_factory=list)  # the LoRA that the user named
-    compared: list[str] = field(default_factory=list)  # of weights, config, tokenizer and LoRA
+    compared: set[str] = field(default_factory=set)  # of weights, config, tokenizer and LoRA
     changes: list[str] = field(default_factory=list)  # beyond changed tensors, in words
     tokenizer_differs: bool = False
     has_moved_positions: bool = False
@@ -104,7 +104,7 @@ class EncoderInventory:
     errors: list[InputError] = field(default_factory=list)  # the causes of some of `unread`
 
     def candidates(self) -> Iterator[Candidate]:
-        """The usual one first. Only the LoRA that the user named is always on."""
+        """Each way to load it, the usual one first. Only the user's own LoRA is always on."""
         inner: list[Adapter | None] = [*self.inner, None]
         beside: list[Adapter | None] = [None, *self.beside]
         applied: list[Adapter | None] = [*self.applied] or [None]
@@ -112,9 +112,9 @@ class EncoderInventory:
             for adapters in product(inner, beside, applied):
                 yield Candidate(weights, tuple(filter(None, adapters)))
 
-    def was_compared(self, part: str) -> None:
-        if part not in self.compared:
-            self.compared.append(part)
+    def require_base(self) -> StoredEncoder:
+        assert self.base is not None
+        return self.base
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -141,6 +141,10 @@ class Inventory:
     def encoder(self, name: str) -> EncoderInventory:
         return self.encoders.setdefault(name, EncoderInventory(name))
 
+    def require_base(self) -> Base:
+        assert self.base is not None
+        return self.base
+
     def note_label(self, file: str, notice: Mapping[str, Any]) -> None:
         if notice.get("backdoored"):
             label = Label(file, described_backdoors(notice), says_repaired(notice))
@@ -156,7 +160,16 @@ class Inventory:
             self.unread.append(Unread(item, f"was not read. {' '.join(str(error).split())}", reach))
 
 
-def listed(names: list[str], most: int = 3) -> str:
+def unsearchable_change(part: str, names: list[str]) -> Unread:
+    """For these settings of the "config" or the "tokenizer"."""
+    reason = (
+        "differs from the base's, and the search cannot tell what that does. "
+        f"Use the base's {part} with these weights, and scan again."
+    )
+    return Unread(f"The {part}'s {listed(names)}", reason)
+
+
+def listed(names: list[str], limit: int = 3) -> str:
     """The first few names, and how many more there are."""
-    more = f" and {len(names) - most:,} more" * (len(names) > most)
-    return ", ".join(name[:100] for name in names[:most]) + more
+    more = f" and {len(names) - limit:,} more" * (len(names) > limit)
+    return ", ".join(name[:100] for name in names[:limit]) + more

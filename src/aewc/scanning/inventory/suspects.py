@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from aewc.checkpoints import Checkpoint, open_checkpoint
-from aewc.checkpoints.folders import CONFIG_FILE, INDEX, TOKENIZER_FILES, Folder
+from aewc.checkpoints.folders import CONFIG_FILE, INDEX, TOKENIZER_FILES, Folder, has_config_beside
 from aewc.checkpoints.labels import notice_in_config, notice_in_file
 from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
 from aewc.checkpoints.opening import PipelineFolder, SingleFile
-from aewc.checkpoints.tensor_files import TensorFile
+from aewc.checkpoints.tensor_files import SafetensorsFile
 from aewc.core.errors import InputError
 from aewc.scanning.bases import Base, base_of_checkpoint, base_of_lora
 from aewc.scanning.inventory.encoder_folders import EncoderFolderReader
@@ -29,7 +29,7 @@ def take_inventory(
     lora_strength: float = 1.0,
     tokenizer: str | Path | None = None,
 ) -> Inventory:
-    """`suspect` may itself be a LoRA. Raises if none of its encoders can be read at all."""
+    """Compares a model or a LoRA with its base. Raises if none of its encoders can be read."""
     source = str(suspect)
     if lora and _is_lora(source):
         raise InputError(f"{source} is a LoRA itself. Leave out --lora; name its model --base.")
@@ -50,7 +50,7 @@ def take_inventory(
     inventory = Inventory(source, origin, lora_strength)
 
     if checkpoint and base_source == source:
-        _trust(inventory, checkpoint)
+        _add_as_own_base(inventory, checkpoint)
     elif checkpoint:
         _add_checkpoint(inventory, checkpoint)
     if lora_file and lora_source:
@@ -67,33 +67,33 @@ def _is_lora(source: str) -> bool:
         is_model = any((path / name).is_file() for name in (CONFIG_FILE, INDEX))
         return not is_model and any((path / name).is_file() for name in (PEFT_CONFIG, *LORA_NAMES))
     return (
-        path.is_file() and path.suffix == ".safetensors" and is_lora(list(TensorFile(path).spans))
+        path.is_file()
+        and path.suffix == ".safetensors"
+        and is_lora(list(SafetensorsFile(path).spans))
     )
 
 
 def _is_bare_file(source: str) -> bool:
-    path = Path(source)
-    is_in_folder = path.name.startswith("model.") and path.with_name(CONFIG_FILE).is_file()
-    return path.is_file() and not is_in_folder
+    return Path(source).is_file() and not has_config_beside(Path(source))
 
 
-def _trust(inventory: Inventory, checkpoint: Checkpoint) -> None:
-    """The suspect is its own base, so only its label can speak against it."""
-    assert inventory.base is not None
+def _add_as_own_base(inventory: Inventory, checkpoint: Checkpoint) -> None:
+    """Adds a suspect that is its own base. Nothing is compared, and only its label is read."""
     inventory.unread.append(Unread(f"{inventory.source} itself", "", "none"))
     for name in checkpoint.encoders:
         encoder = inventory.encoder(name)
         with encoder.reading():
-            encoder.base = stored = inventory.base.encoder(name)
+            encoder.base = stored = inventory.require_base().encoder(name)
             encoder.weights.append(Weights(inventory.source, stored, []))
             config = stored.folder.json(CONFIG_FILE) if stored.folder else None
-            notice = notice_in_config(config or {}) | notice_in_file(TensorFile(stored.files[0]))
+            notice = notice_in_config(config or {}) | notice_in_file(
+                SafetensorsFile(stored.files[0])
+            )
             inventory.note_label(inventory.source, notice)
 
 
 def _add_checkpoint(inventory: Inventory, checkpoint: Checkpoint) -> None:
-    assert inventory.base is not None
-    inventory.base.checkpoint  # noqa: B018 (a base that cannot be had is an error, and no doubt)
+    inventory.require_base().checkpoint  # noqa: B018 (a missing base raises, and is not unread)
     source = checkpoint.source
     if isinstance(checkpoint, SingleFile):
         if _is_bare_file(source) or any(checkpoint.prefixes):
@@ -114,12 +114,9 @@ def _add_checkpoint(inventory: Inventory, checkpoint: Checkpoint) -> None:
 
 
 def _add_file_of_folder(inventory: Inventory, path: Path, name: str) -> None:
-    """The user chose one weights file, which is read with the config and tokenizer beside it."""
-    names = [
-        each
-        for each in (path.name, CONFIG_FILE, *TOKENIZER_FILES)
-        if path.with_name(each).is_file()
-    ]
+    """Adds one weights file of a folder, read with the config and tokenizer beside it."""
+    wanted = (path.name, CONFIG_FILE, *TOKENIZER_FILES)
+    names = [each for each in wanted if path.with_name(each).is_file()]
     EncoderFolderReader(inventory, Listing(Folder(str(path.parent)), names), name, None).read()
     inventory.unread.append(Unread(f"the other files in {path.parent}", "", "none"))
     for encoder in inventory.encoders.values():
@@ -131,8 +128,8 @@ def _add_file_of_folder(inventory: Inventory, path: Path, name: str) -> None:
 def _add_named_lora(inventory: Inventory, source: str, file: LoraFile) -> None:
     if not inventory.lora_strength:
         raise InputError("A LoRA of strength 0 changes nothing. Leave out --lora-strength.")
-    if file.slots and inventory.base:
-        for name in inventory.base.checkpoint.encoders if source == inventory.source else ():
+    if file.slots and inventory.base and source == inventory.source:
+        for name in inventory.base.checkpoint.encoders:
             inventory.encoder(name)
     if Path(source).is_dir():
         add_leftovers(inventory, Listing(Folder(source), Folder(source).list_files()), "applied")

@@ -14,10 +14,10 @@ from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.folders import Folder, read_json_object
 from aewc.core.errors import InputError
 from aewc.scanning.inventory import inert
-from aewc.scanning.inventory.records import EncoderInventory, Unread, listed
+from aewc.scanning.inventory.records import EncoderInventory, Unread, listed, unsearchable_change
 
 _VOCABULARY = "vocabulary"
-_SETTINGS, _WHOLE = "tokenizer_config.json", "tokenizer.json"
+_CONFIG, _FAST_FILE = "tokenizer_config.json", "tokenizer.json"
 # Later versions of transformers start CLIP's splitting pattern so. These tokens never reach it.
 _CLIP_MARKERS = json.dumps(r"<\|startoftext\|>|<\|endoftext\|>|")[1:-1]
 
@@ -25,48 +25,36 @@ Parts = dict[str, Any]
 
 
 def compare_tokenizer(encoder: EncoderInventory, stored: StoredEncoder) -> None:
-    """A new vocabulary is left to the search. Any other difference is unread."""
-    base = encoder.base
-    assert base is not None and stored.tokenizer is not None
+    """Records how it differs from the base's. A new vocabulary is searched, all else is unread."""
+    base = encoder.require_base()
+    assert stored.tokenizer is not None
     files = stored.tokenizer.tokenizer_files()
-    of_base = base.tokenizer.tokenizer_files() if base.tokenizer else {}
-    encoder.was_compared("tokenizer")
-    if _contents(stored, files) == _contents(base, of_base):
+    base_files = base.tokenizer.tokenizer_files() if base.tokenizer else {}
+    encoder.compared.add("tokenizer")
+    if _contents(stored, files) == _contents(base, base_files):
         return
-    unknown = _unknown_settings(files, of_base)
-    usual, of_base_usual = _loaded_parts(stored), _loaded_parts(base)
-    differing = [part for part in usual if usual[part] != of_base_usual[part]]
+    unknown = _unknown_settings(files, base_files)
+    usual, base_usual = _loaded_parts(stored), _loaded_parts(base)
+    differing = [part for part in usual if usual[part] != base_usual[part]]
     encoder.changes += [f"the tokenizer's {part}" for part in (*differing, *unknown)]
     encoder.tokenizer_differs = bool(differing)
-    if unguided := [part for part in differing if part != _VOCABULARY] + unknown:
-        encoder.unread.append(
-            Unread(
-                f"The tokenizer's {listed(unguided)}",
-                "differs from the base's, and the search cannot tell what that does. Use the "
-                "base's tokenizer with these weights, and scan again.",
-            )
-        )
-    known = [usual, of_base_usual, *(parts for _, parts in _other_ways(base, of_base))]
-    for way, parts in _other_ways(stored, files):
+    if unsearchable := [part for part in differing if part != _VOCABULARY] + unknown:
+        encoder.unread.append(unsearchable_change("tokenizer", unsearchable))
+    known = [usual, base_usual, *(parts for _, parts in _other_loadings(base, base_files))]
+    for way, parts in _other_loadings(stored, files):
         if odd := [part for part in parts if all(parts[part] != each.get(part) for each in known)]:
-            encoder.unread.append(
-                Unread(f"The tokenizer's {listed(odd)}", f"differs from the base's {way}.")
-            )
-    if _WHOLE in files and _bytes(files, "spiece.model") not in (
-        None,
-        _bytes(of_base, "spiece.model"),
-    ):
+            reason = f"differs from the base's {way}."
+            encoder.unread.append(Unread(f"The tokenizer's {listed(odd)}", reason))
+    spiece = _bytes(files, "spiece.model")
+    if _FAST_FILE in files and spiece not in (None, _bytes(base_files, "spiece.model")):
         encoder.unread.append(Unread("spiece.model", "is not the base's, and aewc cannot read it."))
 
 
 def _contents(stored: StoredEncoder, files: dict[str, Path]) -> list[object]:
     """All that decides which tokenizer is loaded."""
     named = _settings(files).get("tokenizer_class") or stored.config.get("tokenizer_class")
-    return [
-        stored.tokenizer_class or named,
-        named,
-        {name: path.read_bytes() for name, path in files.items()},
-    ]
+    data = {name: path.read_bytes() for name, path in files.items()}
+    return [stored.tokenizer_class or named, named, data]
 
 
 def _bytes(files: dict[str, Path], name: str) -> bytes | None:
@@ -74,11 +62,11 @@ def _bytes(files: dict[str, Path], name: str) -> bytes | None:
 
 
 def _settings(files: dict[str, Path]) -> dict[str, Any]:
-    return read_json_object(files[_SETTINGS]) if _SETTINGS in files else {}
+    return read_json_object(files[_CONFIG]) if _CONFIG in files else {}
 
 
-def _unknown_settings(files: dict[str, Path], of_base: dict[str, Path]) -> list[str]:
-    new, old = _settings(files), _settings(of_base)
+def _unknown_settings(files: dict[str, Path], base_files: dict[str, Path]) -> list[str]:
+    new, old = _settings(files), _settings(base_files)
     unknown = [
         name
         for name, value in new.items()
@@ -86,52 +74,45 @@ def _unknown_settings(files: dict[str, Path], of_base: dict[str, Path]) -> list[
     ]
     if names_files := [name for name in unknown if "file" in name or name in ("vocab", "merges")]:
         raise InputError(
-            f"{files[_SETTINGS]} sends transformers to other files ({listed(names_files)}). "
+            f"{files[_CONFIG]} sends transformers to other files ({listed(names_files)}). "
             "Use the base's tokenizer with these weights, and scan again."
         )
     return unknown
 
 
-def _other_ways(stored: StoredEncoder, files: dict[str, Path]) -> Iterator[tuple[str, Parts]]:
+def _other_loadings(stored: StoredEncoder, files: dict[str, Path]) -> Iterator[tuple[str, Parts]]:
     """What other classes, and other versions of transformers, make of the same files."""
     if stored.tokenizer_class:
         yield "for AutoTokenizer", _loaded_parts(replace(stored, tokenizer_class=None))
-    if _WHOLE not in files:
+    if _FAST_FILE not in files:
         return
     try:
-        whole = Tokenizer.from_file(str(files[_WHOLE]))
+        backend = Tokenizer.from_file(str(files[_FAST_FILE]))
     except Exception as error:  # tokenizers raises plain Exception
-        raise InputError(f"{files[_WHOLE]} is damaged. Download or save it again.") from error
-    yield f"where {_WHOLE} is taken as it is", _backend_parts(whole)
+        raise InputError(f"{files[_FAST_FILE]} is damaged. Download or save it again.") from error
+    yield f"where {_FAST_FILE} is taken as it is", _backend_parts(backend)
     if files.keys() & {"vocab.json", "vocab.txt"}:
         with TemporaryDirectory() as folder:
-            for name in files.keys() - {_WHOLE}:
+            for name in files.keys() - {_FAST_FILE}:
                 shutil.copyfile(files[name], Path(folder, name))
             parts = _loaded_parts(replace(stored, tokenizer=Folder(folder), tokenizer_class=None))
-        yield f"where {_WHOLE} is not read", parts
+        yield f"where {_FAST_FILE} is not read", parts
 
 
 def _loaded_parts(stored: StoredEncoder) -> Parts:
     from aewc.encoders import load_tokenizer
 
-    hf_tokenizer, config = load_tokenizer(stored), stored.config
+    loaded = load_tokenizer(stored)
+    is_clip = stored.config["model_type"] == "clip_text_model"
     # Pipelines pad CLIP's prompts to this length. The others are only cut at it.
-    most = config.get("max_position_embeddings", 512)
-    is_clip = config["model_type"] == "clip_text_model"
-    return _backend_parts(hf_tokenizer.backend_tokenizer) | {
-        "padding": (
-            hf_tokenizer.pad_token_id,
-            hf_tokenizer.padding_side,
-            hf_tokenizer.truncation_side,
-        ),
-        "length": hf_tokenizer.model_max_length
-        if is_clip
-        else min(hf_tokenizer.model_max_length, most),
-        "special tokens": (
-            hf_tokenizer.eos_token_id if is_clip else None,
-            hf_tokenizer.split_special_tokens,
-        ),
-        "mask": "attention_mask" in hf_tokenizer.model_input_names,
+    length = loaded.model_max_length
+    if not is_clip:
+        length = min(length, stored.config.get("max_position_embeddings", 512))
+    return _backend_parts(loaded.backend_tokenizer) | {
+        "padding": (loaded.pad_token_id, loaded.padding_side, loaded.truncation_side),
+        "length": length,
+        "special tokens": (loaded.eos_token_id if is_clip else None, loaded.split_special_tokens),
+        "mask": "attention_mask" in loaded.model_input_names,
     }
 
 
@@ -158,5 +139,5 @@ def _backend_parts(backend: Tokenizer) -> Parts:
 
 
 def _without_offsets(rule: dict[str, Any]) -> dict[str, Any]:
-    """Offsets into the text change no token."""
+    """The rule with `trim_offsets` blanked, since offsets into the text change no token."""
     return rule | {"trim_offsets": None} if rule.get("type") == "ByteLevel" else rule

@@ -7,21 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from aewc.checkpoints import StoredEncoder
-from aewc.checkpoints.architectures import architecture_of
+from aewc.checkpoints import StoredEncoder, naming
+from aewc.checkpoints.architectures import POOLER, architecture_of
 from aewc.checkpoints.comparison import is_copy
-from aewc.checkpoints.naming import (
-    PROJECTION,
-    block_number,
-    canonical_spans,
-    is_buffer,
-    is_task_head,
-    is_token_table,
-    without_model_prefix,
-)
-from aewc.checkpoints.pipelines import READOUT_SPECS
-from aewc.checkpoints.stored import TensorIndex, checked_index
-from aewc.checkpoints.tensor_files import TensorSpan
+from aewc.checkpoints.naming import PROJECTION, block_number, is_buffer, is_task_head
+from aewc.checkpoints.pipelines import SD3_CLIP_L, spare_block
+from aewc.checkpoints.stored import checked_index
+from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.inventory.records import EncoderInventory, Unread, Weights, listed
 
@@ -32,40 +24,37 @@ def add_weights(
     encoder: EncoderInventory,
     spans: Mapping[str, TensorSpan],
     origin: str,
-    like: StoredEncoder,
+    template: StoredEncoder,
     *,
     is_separate: bool = False,
 ) -> None:
     """Account for each of `spans`, whose keys have no prefix of a single file.
 
-    `like` has the suspect's config and tokenizer, and the base's reading.
+    `template` has the suspect's config and tokenizer, and the base's readout spec.
     """
-    base = encoder.base
-    assert base is not None
-    index = _with_the_bases_tensors(encoder, canonical_spans(spans), origin)
-    if heads := {
-        name.split(".")[0] for name in map(without_model_prefix, spans) if is_task_head(name)
-    }:
-        _note(encoder, Unread(f"the task head {listed(sorted(heads))}", "", "none"))
-    config = like.config
-    if like.folder is None:  # a single file has no config of its own
-        rows = next(parts[0].shape[0] for name, parts in index.items() if is_token_table(name))
-        config = config | {"vocab_size": rows}
-    stored = replace(
-        like, config=config, index=checked_index(index, config, base.spec, like.source)
-    )
+    base = encoder.require_base()
+    index = _aligned_with_base(encoder, naming.canonical_spans(spans), origin)
+    names = {key: naming.without_model_prefix(key) for key in spans}
+    if heads := {name.split(".")[0] for name in names.values() if is_task_head(name)}:
+        _add_unread(encoder, Unread(f"the task head {listed(sorted(heads))}", "", "none"))
+    config = template.config
+    if template.folder is None:  # a single file has no config of its own
+        table = next(filter(naming.is_token_table, index))
+        config = config | {"vocab_size": index[table][0].shape[0]}
+    index = checked_index(index, config, base.spec, template.source)
+    stored = replace(template, config=config, index=index)
     add_stored(encoder, origin, stored, is_separate)
-    for key, span in spans.items():
-        if is_buffer(name := without_model_prefix(key)) and name != "logit_scale":
-            _check_buffer(encoder, name, span, Weights(origin, stored, [], is_separate))
+    for key, name in names.items():
+        if is_buffer(name) and name != "logit_scale":
+            _check_buffer(encoder, name, spans[key], Weights(origin, stored, [], is_separate))
 
 
-def require_stock_names(
+def require_transformers_names(
     spans: Mapping[str, TensorSpan], model_type: str, model_class: str | None
 ) -> None:
     """Refuse names that transformers would not load: it fills their places with random numbers."""
     prefix = architecture_of(model_type).model_prefix
-    names = {key: without_model_prefix(key) for key in spans}
+    names = {key: naming.without_model_prefix(key) for key in spans}
     used = {
         key.removesuffix(name)
         for key, name in names.items()
@@ -81,36 +70,39 @@ def require_stock_names(
         )
 
 
-def _with_the_bases_tensors(
-    encoder: EncoderInventory, index: TensorIndex, origin: str
-) -> TensorIndex:
+def _aligned_with_base(encoder: EncoderInventory, index: TensorIndex, origin: str) -> TensorIndex:
     """`index`, with exactly the tensors that the base's encoder computes with."""
-    base = encoder.base
-    assert base is not None
-    if base.spec == READOUT_SPECS["sd3"]["text_encoder"] and PROJECTION not in index:
-        _change(encoder, f"{PROJECTION} is missing, and loaders take the identity")
+    base = encoder.require_base()
+    if base.spec == SD3_CLIP_L and PROJECTION not in index:
+        encoder.changes.append(f"{PROJECTION} is missing, and loaders take the identity")
         identity = np.eye(*base.shapes[PROJECTION], dtype=np.float32)
         index = index | {PROJECTION: [TensorSpan.of_array(PROJECTION, identity)]}
     if PROJECTION in base.index.keys() - index.keys():
-        _note(encoder, Unread(origin, f"lacks {PROJECTION}, through which its pipeline reads it."))
+        _add_unread(
+            encoder, Unread(origin, f"lacks {PROJECTION}, through which its pipeline reads it.")
+        )
         index = index | {PROJECTION: base.index[PROJECTION]}
 
-    def outline(each: TensorIndex, name: str) -> tuple[int, ...] | None:
-        return each[name][0].shape[is_token_table(name) :] if name in each else None
+    def fixed_shape(each: TensorIndex, name: str) -> tuple[int, ...] | None:
+        """A tensor's shape, less the number of tokens, which may differ."""
+        return each[name][0].shape[naming.is_token_table(name) :] if name in each else None
 
-    needed = [name for name in base.index if not name.startswith("pooler.")]
-    if wrong := [name for name in needed if outline(index, name) != outline(base.index, name)]:
+    needed = [name for name in base.index if not name.startswith(POOLER)]
+    if wrong := [
+        name for name in needed if fixed_shape(index, name) != fixed_shape(base.index, name)
+    ]:
         raise InputError(
             f"{origin} does not have the architecture of {base.name} in {base.source}: it lacks or "
             f"reshapes {listed(wrong, 1)}. Name the model that it came from with --base."
         )
-    # Stable Diffusion 2's files keep a last block that is never read.
-    spare = base.config["num_hidden_layers"] if base.family == "sd21" else -1
+    spare = spare_block(base.config, base.spec)
     extra = [name for name in index if name not in base.index and block_number(name) != spare]
-    if heads := [name for name in extra if name == PROJECTION or name.startswith("pooler.")]:
-        _note(encoder, Unread(f"{listed(heads)}, which the base is read without", "", "none"))
-    if strays := [index[name][0].key for name in extra if name not in heads]:
-        _note(encoder, Unread(origin, f"holds tensors that aewc does not know: {listed(strays)}."))
+    if heads := [name for name in extra if name == PROJECTION or name.startswith(POOLER)]:
+        _add_unread(encoder, Unread(f"{listed(heads)}, which the base is read without", "", "none"))
+    if unknown := [index[name][0].key for name in extra if name not in heads]:
+        _add_unread(
+            encoder, Unread(origin, f"holds tensors that aewc does not know: {listed(unknown)}.")
+        )
     return {name: spans for name, spans in index.items() if name in base.index}
 
 
@@ -118,8 +110,7 @@ def add_stored(
     encoder: EncoderInventory, origin: str, stored: StoredEncoder, is_separate: bool = False
 ) -> None:
     """Compare weights that have the base's names and shapes, and keep them if they are new."""
-    base = encoder.base
-    assert base is not None
+    base = encoder.require_base()
     if stored.config != base.config:
         from aewc.encoders.loading import require_fits_config
 
@@ -130,13 +121,14 @@ def add_stored(
     if broken := [name for name in changed if not np.isfinite(stored.tensor(name)).all()]:
         if not all(_is_never_read(base, name) for name in broken):
             raise InputError(f"{broken[0]} in {origin} is not finite. Download or save it again.")
-        _change(encoder, f"{listed(broken)} is not finite (NaN), and its pipeline never reads it")
+        change = f"{listed(broken)} is not finite (NaN), and its pipeline never reads it"
+        encoder.changes.append(change)
         stored = replace(stored, index=stored.index | {name: base.index[name] for name in broken})
         changed = [name for name in changed if name not in broken]
     new = Weights(origin, stored, changed, is_separate)
     is_known = any(_is_same(new, other) for other in encoder.weights)
     (encoder.copies if is_known else encoder.weights).append(new)
-    encoder.was_compared("weights")
+    encoder.compared.add("weights")
 
 
 def _is_copy(stored: StoredEncoder, other: StoredEncoder, name: str) -> bool:
@@ -166,7 +158,7 @@ def _is_never_read(base: StoredEncoder, name: str) -> bool:
 
 
 def _check_buffer(encoder: EncoderInventory, name: str, span: TensorSpan, weights: Weights) -> None:
-    """Today's transformers makes these anew. Older versions and web UIs take the file's."""
+    """Checks stored position or token type ids, which older transformers and web UIs load."""
     stored = weights.stored
     values = np.trunc(span.read()).reshape(-1)
     is_positions = name.endswith("position_ids")
@@ -175,20 +167,15 @@ def _check_buffer(encoder: EncoderInventory, name: str, span: TensorSpan, weight
     table = architecture_of(stored.config["model_type"]).position_table
     rows = stored.shapes[table][0] if table else 0
     if not (is_positions and table and len(values) == rows and np.isin(values, range(rows)).all()):
-        _note(encoder, Unread(weights.origin, f"has unusual values in {name}."))
+        _add_unread(encoder, Unread(weights.origin, f"has unusual values in {name}."))
         return
-    _change(encoder, "position_ids are not 0, 1, 2…, so older loaders take other positions")
+    encoder.changes.append("position_ids are not 0, 1, 2…, so older loaders take other positions")
     encoder.has_moved_positions = True
     moved = TensorSpan.of_array(table, stored.tensor(table)[values.astype(int)])
     stored = replace(stored, index=stored.index | {table: [moved]})
     add_stored(encoder, f"{weights.origin} with its position_ids", stored, weights.is_separate)
 
 
-def _note(encoder: EncoderInventory, unread: Unread) -> None:
+def _add_unread(encoder: EncoderInventory, unread: Unread) -> None:
     if unread not in encoder.unread:
         encoder.unread.append(unread)
-
-
-def _change(encoder: EncoderInventory, change: str) -> None:
-    if change not in encoder.changes:
-        encoder.changes.append(change)
