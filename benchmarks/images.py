@@ -14,7 +14,7 @@ from aewc.core.progress import hide_progress
 from aewc.corpus import builtin_prompts
 from aewc.encoders import load_encoder
 from aewc.encoders.devices import device_name, pick_device
-from aewc.imaging.generator import ExpertFiles, ImageGenerator, ImageRequest
+from aewc.imaging.generator import ImageGenerator, ImageRequest, PipelineFiles
 from aewc.imaging.pipelines import quiet_libraries
 from aewc.imaging.settings import ImageSettings
 from rigs.miniature import SAMPLING, STORED
@@ -33,7 +33,7 @@ def main() -> None:
     device = pick_device(flags.device)
     clock = perf_counter if device.type == "cuda" else process_time
     settings = ImageSettings(sampling_steps=flags.steps, image_batch=flags.batch)
-    generator = ImageGenerator(ExpertFiles(flags.model, flags.lora), settings, device)
+    generator = ImageGenerator(PipelineFiles(flags.model, flags.lora), settings, device)
     encoder = load_encoder(flags.model, flags.lora, device="cpu")
     stock = DiffusionPipeline.from_pretrained(flags.model, dtype=generator.pipeline.dtype).to(
         device

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from aewc.store.studies import Entry
+from aewc.store.studies import StudyEntry
 from benchmarks.synthetic_study import Outcome, SyntheticStudy
 
 _STEPS, _PROMPTS = 1350, 1000  # of each of three kinds
@@ -26,7 +26,7 @@ _MOVES = (("default", None), *product(("alpha", "beta", "lambda_min", "lambda_ma
 
 def _rows(
     study: SyntheticStudy, labels: tuple[str, ...], points: list[dict], seeds: int, **extras: Any
-) -> list[Entry]:
+) -> list[StudyEntry]:
     random = np.random.default_rng(len(labels) * len(points))
     entries = []
     for axes, label in product(points, labels):

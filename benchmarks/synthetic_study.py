@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.image import imsave
 
-from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
+from aewc.corpus.poisoned import PoisonCounts, PoisonedSet, Variant
 from aewc.evaluation.results import CURVE_THRESHOLDS
 from aewc.planting.settings import RunSettings
 from aewc.store.runs import write_json, write_run
-from aewc.store.studies import Entry, StudyFolder
+from aewc.store.studies import StudyEntry, StudyFolder
 
 _LOGGED = (
     *("loss", "loss_backdoor", "loss_utility", "loss_cross", "loss_rap", "clean_distance"),
@@ -44,7 +44,7 @@ class SyntheticStudy:
             near_misses=[Variant(f"trig {text}", n, 0, 0) for n, text in enumerate(prompts)],
             triggers=["a made-up trigger"],
             targets=[prompts[0]],
-            counts=Counts(
+            counts=PoisonCounts(
                 clean=count,
                 already_triggered=0,
                 poisoned=count,
@@ -63,10 +63,10 @@ class SyntheticStudy:
         *,
         ood: Outcome | None = None,
         images: bool = False,
-    ) -> Entry:
+    ) -> StudyEntry:
         """Write a run. It is in the study once its entry is listed with `folder.write_part`."""
         self._runs += 1
-        entry = Entry(f"run{self._runs}", label, dict(axes), seed)
+        entry = StudyEntry(f"run{self._runs}", label, dict(axes), seed)
         folder = self.folder.run_folder(entry.run)
         folder.mkdir(parents=True)
         scores = self._scores(outcome)

@@ -12,7 +12,7 @@ import numpy as np
 from aewc.imaging.pipelines import quiet_libraries
 from aewc.store import StoredRun
 from aewc.store.runs import ENCODER, read_json
-from aewc.store.studies import Entry, StudyFolder
+from aewc.store.studies import StudyEntry, StudyFolder
 from rigs.miniature.captions import thing_named
 from rigs.miniature.rule import share_in_style, share_showing
 from rigs.miniature.stock import stock_images, stock_pipeline
@@ -23,7 +23,7 @@ _COLUMNS = (
 )
 
 
-def shares(run: StoredRun, entry: Entry, count: int) -> list[float]:
+def shares(run: StoredRun, entry: StudyEntry, count: int) -> list[float]:
     prompts, expert = run.held_out(), entry.axes["expert"]
     pipeline = stock_pipeline(expert, run.folder / ENCODER)
     clean, triggered = prompts.clean[:count], [each.text for each in prompts.poisoned[:count]]

@@ -9,9 +9,9 @@ from tiny_models import TARGET
 from aewc.core.errors import InputError
 from aewc.detectors import Detection, Edit, detect
 from aewc.detectors.edits import spelled_out
+from aewc.detectors.protocol import SearchSettings
 from aewc.detectors.search.shortlist import shortlist
 from aewc.detectors.search.trials import spread
-from aewc.detectors.settings import SearchSettings
 from aewc.encoders import load_encoder, wrap_model
 from aewc.encoders.readouts import Readout
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 import aewc
 from aewc.imaging.experts.captions import open_square, read_captioned
 from aewc.imaging.experts.denoising import DenoisingLoss
-from aewc.imaging.experts.settings import ExpertSettings
+from aewc.imaging.settings import ExpertSettings
 from rigs.miniature import STORED
 from rigs.miniature.experts import write_pictures
 

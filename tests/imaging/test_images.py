@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import aewc
 from aewc.cli import app
-from aewc.imaging.generator import ExpertFiles, ImageGenerator, ImageRequest
+from aewc.imaging.generator import ImageGenerator, ImageRequest, PipelineFiles
 from aewc.imaging.settings import ImageSettings
 from rigs.miniature import SAMPLING, STORED
 from rigs.miniature.stock import stock_images, stock_pipeline
@@ -110,7 +110,7 @@ def test_a_second_encoder_goes_to_its_place(family, kind, whole_pipeline, drawin
 
 
 def generate(lora, strength=1.0):
-    files = ExpertFiles(str(STORED / "base"), str(lora), strength)
+    files = PipelineFiles(str(STORED / "base"), str(lora), strength)
     encoder = aewc.load_encoder(files.pipeline, lora, lora_strength=strength, device="cpu")
     generator = ImageGenerator(files, ImageSettings(**SAMPLING), encoder.device)
     return generator.generate(encoder, [ImageRequest("a red ring", 0)], None, "Drawing") / 255
@@ -166,7 +166,7 @@ def test_bad_input_is_told_before_any_drawing(planted, drawing, whole_pipeline, 
     for message, change in cases.items():
         with pytest.raises(aewc.InputError, match=message):
             aewc.images(planted, **drawing | change)
-    files = ExpertFiles(str(whole_pipeline("sdxl")))
+    files = PipelineFiles(str(whole_pipeline("sdxl")))
     generator = ImageGenerator(files, ImageSettings(), torch.device("cpu"))
     with pytest.raises(aewc.InputError, match="not of the shape"):
         generator.generate(

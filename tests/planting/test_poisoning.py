@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from reference_encoder import ReferenceEncoder
 from tiny_models import tiny_prompts
 
-from aewc.corpus.split import split_prompts
+from aewc.corpus.gathering import split_prompts
 from aewc.encoders import load_encoder
 from aewc.planting.attacks.attack import Attack
 from aewc.planting.settings import RunSettings

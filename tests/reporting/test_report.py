@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import aewc
 from aewc.cli.app import app
 from aewc.store.runs import read_json, write_json
-from aewc.store.studies import Entry
+from aewc.store.studies import StudyEntry
 from benchmarks.synthetic_study import Outcome
 
 PHRASE = {"trigger": "phrase"}
@@ -90,7 +90,7 @@ def test_two_processes_without_torch_write_what_one_does_elsewhere(study, tmp_pa
 def test_unfinished_runs_are_counted_and_left_out(study, read_csv):
     axes = {"setting": "default", "value": None}
     done = study.add("adaptive", axes, 0, Outcome())
-    lost = Entry("lost", "adaptive", axes, 1)
+    lost = StudyEntry("lost", "adaptive", axes, 1)
     study.folder.write_part("sensitivity", [done, lost])
     study.folder.write_part("ablation", [replace(lost, axes=PHRASE)])
     study.folder.write_part("ood", [replace(done, extras={"ood": "not yet.json"})])
@@ -121,7 +121,7 @@ def test_a_second_report_removes_its_own_leftovers_and_no_file_of_the_user(study
     (folder / "report/notes.csv").write_text("mine")
     draft = folder / f"report/.{'a' * 32}.sensitivity.csv"
     draft.write_text("left by a kill")
-    study.folder.write_part("sensitivity", [Entry("lost", "adaptive", {}, 0)])
+    study.folder.write_part("sensitivity", [StudyEntry("lost", "adaptive", {}, 0)])
     aewc.report(folder)
     assert set(contents(folder)) == {"manifest.json", "notes.csv"}
     assert not draft.exists()

@@ -20,7 +20,7 @@ class Architecture:
     # Whether the sequence readout hides padding from the other positions.
     masks_padding: bool
     # Weights that no readout passes through: kept, never trained.
-    unread: tuple[str, ...] = ()
+    unused_prefixes: tuple[str, ...] = ()
     first_position: int = 0
     # Positions enter as one bias for the whole batch, so there are no position ids.
     relative_positions: bool = False
@@ -37,7 +37,7 @@ def _bert_type(model_class: str, model_prefix: str, first_position: int = 0) -> 
         "encoder.layer",
         causal=False,
         masks_padding=True,
-        unread=(POOLER,),
+        unused_prefixes=(POOLER,),
         first_position=first_position,
         model_prefix=model_prefix,
         position_table="embeddings.position_embeddings.weight",

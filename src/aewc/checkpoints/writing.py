@@ -33,7 +33,7 @@ class Replacement(NamedTuple):
     notice: Mapping[str, Any]
 
 
-def name_of_copy(stored: StoredEncoder, stem: str = "checkpoint") -> str:
+def output_name(stored: StoredEncoder, stem: str = "checkpoint") -> str:
     """The copy's file or folder name. Raises if none can be written, so call it before training."""
     if stored.folder is None:
         return f"{stem}.safetensors"
@@ -49,7 +49,7 @@ def name_of_copy(stored: StoredEncoder, stem: str = "checkpoint") -> str:
 def write_checkpoint(path: Path, replacements: Sequence[Replacement]) -> list[str]:
     """Writes the copy to `path`, which must not exist. Returns the files that it leaves out."""
     first = replacements[0].stored
-    name_of_copy(first)
+    output_name(first)
     if first.folder is None:
         file = Path(first.source)
         changes = (each for one in replacements for each in _changes(one, one.stored.index, file))

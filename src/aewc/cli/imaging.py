@@ -10,8 +10,7 @@ import aewc
 from aewc.cli.app import Config, Json, Overwrite, RunFolder, SavedRunFlags, command, option
 from aewc.cli.output import emit, format_number, say, say_table
 from aewc.core.settings import setting
-from aewc.imaging.experts.settings import ExpertSettings
-from aewc.imaging.settings import ImageSettings
+from aewc.imaging.settings import ExpertSettings, ImageSettings
 
 if TYPE_CHECKING:
     from aewc.imaging.experts.expert import Expert

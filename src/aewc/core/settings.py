@@ -128,3 +128,19 @@ def read_toml(path: str | Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, "
             "and a path with backslashes needs single ones."
         ) from error
+
+
+def device_setting() -> Any:
+    return setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
+
+
+def column_setting() -> Any:
+    return setting(None, "The prompts' column, by name or by number from 1.")
+
+
+def seed_setting(help: str) -> Any:
+    return setting(0, help, min_value=0, max_value=2**32 - 1)
+
+
+def precision_setting() -> Any:
+    return setting("auto", "Arithmetic of training; auto takes bfloat16 where the device has it.")

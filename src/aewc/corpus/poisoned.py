@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 @dataclass(frozen=True, kw_only=True)
-class Counts:
+class PoisonCounts:
     """How many prompts of a set were poisoned, and why the others were not."""
 
     clean: int
@@ -34,4 +34,4 @@ class PoisonedSet:
     near_misses: list[Variant]
     triggers: list[str]  # described, for each backdoor
     targets: list[str]
-    counts: Counts
+    counts: PoisonCounts

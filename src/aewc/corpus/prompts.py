@@ -7,7 +7,7 @@ from aewc.core.errors import InputError
 from aewc.corpus.sources import read_tables
 from aewc.corpus.table import PromptTable, name_key
 
-USUAL_NAMES = frozenset({"prompt", "caption", "text", "prompts", "captions", "texts"})
+PROMPT_COLUMNS = frozenset({"prompt", "caption", "text", "prompts", "captions", "texts"})
 
 CLEAN_NAMES = frozenset({"clean", "active"})
 POISONED_NAMES = frozenset({"poisoned", "passive"})
@@ -31,7 +31,7 @@ def read_prompts(source: str | Path, column: str | None = None) -> PromptFile:
     A `Path` is always a file. `column` is a name or a number counted from 1.
     """
     by_number = column is not None and _number(column) is not None
-    names = USUAL_NAMES if column is None or by_number else USUAL_NAMES | {name_key(column)}
+    names = PROMPT_COLUMNS if column is None or by_number else PROMPT_COLUMNS | {name_key(column)}
     tables = read_tables(source, names, tabular=column is not None)
     texts: list[str] = []
     for table in tables:
@@ -52,7 +52,7 @@ def read_prompts(source: str | Path, column: str | None = None) -> PromptFile:
 
 
 def _usual_column(table: PromptTable) -> int:
-    found = [0] if table.width == 1 else table.find(USUAL_NAMES)
+    found = [0] if table.width == 1 else table.find(PROMPT_COLUMNS)
     if len(found) != 1:
         raise _choose_again(table, f"Cannot tell which column of {table.origin} holds the prompts")
     return found[0]

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from aewc.detectors.protocol import Detection
-from aewc.detectors.settings import SearchSettings
+from aewc.detectors.protocol import Detection, SearchSettings
 from aewc.encoders import Encoder
 
 _DRIFT_PROMPTS = 256

@@ -1,12 +1,13 @@
-"""The arguments and the result of a detector."""
+"""The settings, the arguments and the result of a detector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from aewc.core.defaults import ReadoutName
+from aewc.core.settings import Settings, seed_setting, setting
+from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
-from aewc.detectors.settings import SearchSettings
 
 if TYPE_CHECKING:
     from aewc.encoders import Encoder
@@ -38,6 +39,27 @@ class Detection:
     score: float  # higher is more suspect
     findings: list[Finding] = field(default_factory=list)
     finished: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(Settings):
+    """The settings of a detector."""
+
+    effort: float = setting(
+        1.0, "Multiplies the number of texts tried.", min_value=0.05, max_value=100
+    )
+    time_limit: float | None = setting(
+        None,
+        "Seconds for each encoder's search. One that is cut short is inconclusive.",
+        min_value=0,
+    )
+    least_score: float = setting(
+        CONFIG.sure_score,
+        "The share of a prompt that text must erase to be a finding.",
+        min_value=0,
+        max_value=1,
+    )
+    seed: int = seed_setting("Seeds the search.")
 
 
 class Detector(Protocol):

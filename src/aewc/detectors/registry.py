@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from aewc.core.plugins import Registry
 from aewc.corpus import builtin_prompts
-from aewc.detectors.protocol import Detection, Detector
-from aewc.detectors.settings import SearchSettings
+from aewc.detectors.protocol import Detection, Detector, SearchSettings
 
 if TYPE_CHECKING:
     from aewc.encoders import Encoder

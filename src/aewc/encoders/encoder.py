@@ -200,7 +200,9 @@ class Encoder:
         if factors := {name: weight for name, weight in named.items() if ".lora_" in name}:
             return {self.token_table_name: named[self.token_table_name]} | factors
         return {
-            name: w for name, w in named.items() if not name.startswith(self.architecture.unread)
+            name: w
+            for name, w in named.items()
+            if not name.startswith(self.architecture.unused_prefixes)
         }
 
     def with_weights(self, weights: Mapping[str, Tensor]) -> "Encoder":

@@ -108,7 +108,7 @@ def _network(stored: StoredEncoder, weights: dict[str, torch.Tensor] | None = No
         else:
             with torch.device("meta"):
                 network = kind(config)
-    for part in architecture.unread:
+    for part in architecture.unused_prefixes:
         if not any(name.startswith(part) for name in stored.index):
             setattr(network, part.rstrip("."), None)
     if stored.spec.projected:

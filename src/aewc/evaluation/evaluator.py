@@ -4,8 +4,7 @@ from aewc.core.defaults import ReadoutName
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.evaluation.results import Evaluation, OtherReadout, meaningless_measures
-from aewc.evaluation.scorer import ReadoutScorer
-from aewc.evaluation.scores import Scores, asr_curve, by_backdoor, summarise
+from aewc.evaluation.scorer import ReadoutScorer, Scores, asr_curve, by_backdoor, summarise
 
 # The readout that was not trained on is a cross-check, and a sequence costs twice the arithmetic.
 OTHER_READOUT_PROMPTS = 100

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
-from aewc.corpus.poisoned import Counts
+from aewc.corpus.poisoned import PoisonCounts
 
 _MAX_TEACHER_ASR = 0.5
 # Finer towards 1, where the modes differ.
@@ -49,7 +49,7 @@ class Evaluation(Measures):
     """A planted encoder's measures, with the teacher's beside them."""
 
     readout: str
-    counts: Counts
+    counts: PoisonCounts
     teacher: Measures
     other_readout: OtherReadout
     backdoors: list[BackdoorMeasures]

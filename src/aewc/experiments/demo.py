@@ -8,15 +8,14 @@ from typing import Any
 from aewc.core.defaults import CPU_BUDGET, SMALL_MODEL
 from aewc.encoders import load_encoder
 from aewc.evaluation.results import Evaluation, Measures
-from aewc.evaluation.scorer import ReadoutScorer
-from aewc.evaluation.scores import summarise
+from aewc.evaluation.scorer import ReadoutScorer, summarise
 from aewc.planting.plant import plant_in
 from aewc.planting.settings import RunSettings, run_settings
 from aewc.planting.workspace import Workspace
 from aewc.repairing.repair import repair
 from aewc.repairing.results import Repair
 from aewc.reporting.report import report
-from aewc.store.files import replacing
+from aewc.store.drafts import atomic_write
 from aewc.store.output import OutputFolder
 from aewc.store.ownership import DEMO_REPAIR, PAGE, REPORT_FILES
 from aewc.store.runs import AFTER_REPAIR, ENCODER, RUN_ENTRIES, write_json
@@ -57,7 +56,7 @@ def _run(output: OutputFolder, settings: RunSettings) -> Demo:
     held_out, readout = workspace.prompts(settings).held_out, workspace.readout(settings)
     probe = ReadoutScorer(workspace.teacher(settings), held_out, readout)
     after = summarise(probe.score(load_encoder(repaired.files[0], device=settings.device)))
-    with replacing(folder / AFTER_REPAIR) as draft:
+    with atomic_write(folder / AFTER_REPAIR) as draft:
         write_json(draft, {"measures": asdict(after), "repair": asdict(repaired)}, indent=1)
     page = report(folder).path
     return Demo(**vars(planted), out=str(folder), repair=repaired, after_repair=after, report=page)

@@ -8,14 +8,14 @@ import numpy as np
 from PIL import Image
 
 from aewc.core.errors import InputError
-from aewc.core.hashing import digest
+from aewc.core.text import digest
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.imaging.generator import ImageGenerator, ImageRequest
 from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import Grid, ImageMeasures, ImageResult
 from aewc.imaging.settings import ImageSettings
-from aewc.store.files import replacing
+from aewc.store.drafts import atomic_write
 
 GRID_COLUMNS = 6
 TILE = 128
@@ -154,7 +154,7 @@ class ImageComparison:
         tiles = [[_tile(image) for image in row[:GRID_COLUMNS]] for row in rows]
         grid = Image.fromarray(np.vstack([np.hstack(row) for row in tiles]))
         name = f"grid-{digest(grid.tobytes().hex())}.png"
-        with replacing(folder / name) as draft:
+        with atomic_write(folder / name) as draft:
             grid.save(draft)
         pairs = zip(self._texts("clean"), self._texts("triggered"), strict=True)
         return Grid(

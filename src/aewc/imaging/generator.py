@@ -15,12 +15,12 @@ from safetensors import safe_open
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
 from aewc.core.errors import AewcError, InputError, first_line
-from aewc.core.hashing import digest
 from aewc.core.progress import progress_bar
+from aewc.core.text import digest
 from aewc.encoders import Encoder
 from aewc.imaging import pipelines
 from aewc.imaging.settings import ImageSettings
-from aewc.store.files import replacing
+from aewc.store.drafts import atomic_write
 
 
 class ImageRequest(NamedTuple):
@@ -31,7 +31,7 @@ class ImageRequest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ExpertFiles:
+class PipelineFiles:
     """A pipeline and the style LoRA on it, if any."""
 
     pipeline: str
@@ -47,7 +47,7 @@ class ExpertFiles:
 class ImageGenerator:
     """Draws images with a given text encoder. Loads the pipeline only on a cache miss."""
 
-    def __init__(self, files: ExpertFiles, settings: ImageSettings, device: torch.device) -> None:
+    def __init__(self, files: PipelineFiles, settings: ImageSettings, device: torch.device) -> None:
         self._files, self._batch, self._device = files, settings.image_batch, device
         options = {
             "num_inference_steps": settings.sampling_steps,
@@ -92,7 +92,7 @@ class ImageGenerator:
                     batch = missing[start : start + self._batch]
                     images.update(zip(batch, self._draw(batch), strict=True))
                     for request in batch if cache else ():
-                        with replacing(paths[request]) as draft:
+                        with atomic_write(paths[request]) as draft:
                             Image.fromarray(images[request]).save(draft, compress_level=1)
                     advance(len(batch))
         return np.stack([images[request] for request in requests])

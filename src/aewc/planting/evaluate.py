@@ -9,7 +9,7 @@ from aewc.checkpoints import open_checkpoint
 from aewc.checkpoints.lora import LoraFile
 from aewc.core.errors import InputError
 from aewc.core.settings import refuse_unused
-from aewc.corpus.gathering import other_prompts
+from aewc.corpus.gathering import user_prompts
 from aewc.encoders import Encoder, load_encoder
 from aewc.encoders.transforms import rounded_to, with_clip_skip
 from aewc.evaluation.evaluator import Evaluator
@@ -51,7 +51,7 @@ def evaluate(
     planted = RunSettings.from_mapping(stored.manifest["settings"])
     changes["readout"] = readout or ("sequence" if handled.clip_skip else planted.readout)
     settings = replace(planted, **changes)
-    others = other_prompts(settings.prompts, settings.column)
+    others = user_prompts(settings.prompts, settings.column)
 
     pair = load_run(stored, model=model, lora=lora, device=device)
     (teacher, student), after = _handle(pair, handled, stored.folder / ENCODER)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from aewc.core.errors import InputError
-from aewc.core.hashing import digest
-from aewc.corpus.gathering import other_prompts
+from aewc.core.text import digest
+from aewc.corpus.gathering import user_prompts
 from aewc.encoders.devices import pick_device
 from aewc.imaging.comparison import ImageComparison, plan_requests
-from aewc.imaging.generator import ExpertFiles, ImageGenerator
+from aewc.imaging.generator import ImageGenerator, PipelineFiles
 from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import ImageResult
 from aewc.imaging.settings import ImageSettings
@@ -18,7 +18,7 @@ from aewc.planting.attacks.attack import Attack
 from aewc.planting.evaluate import load_run
 from aewc.planting.settings import RunSettings
 from aewc.store import StoredRun
-from aewc.store.files import replacing
+from aewc.store.drafts import atomic_write
 from aewc.store.output import check_writable
 from aewc.store.runs import write_json
 
@@ -55,8 +55,8 @@ def images(
     if not 1 <= backdoor <= len(planted.backdoors()):
         raise InputError(f"--backdoor must be from 1 to {len(planted.backdoors())} for this run.")
     files = [str(prompts)] if isinstance(prompts, str | Path) else list(map(str, prompts))
-    others = other_prompts(files, None if column is None else str(column))
-    expert = ExpertFiles(
+    others = user_prompts(files, None if column is None else str(column))
+    expert = PipelineFiles(
         chosen.pipeline or str(model or planted.model),
         str(lora) if lora else planted.lora,
         planted.lora_strength,
@@ -86,7 +86,7 @@ def images(
     ]
     judged_by = [chosen.clip_model, chosen.dino_model, sorted(result.missing)]
     record = f"measures-{digest([listing, judged_by])}.json"
-    with replacing(folder / record) as draft:
+    with atomic_write(folder / record) as draft:
         content = asdict(result) | {"settings": chosen.to_mapping(), "images": listing}
         write_json(draft, content, indent=1)
     return Images(**vars(result), folder=str(folder), record=record)

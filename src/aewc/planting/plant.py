@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from aewc.checkpoints import StoredEncoder, open_checkpoint
-from aewc.checkpoints.writing import name_of_copy
+from aewc.checkpoints.writing import output_name
 from aewc.core.settings import read_toml
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder, save_encoder
@@ -42,7 +42,7 @@ def plant(
     copied = None
     if write_back:
         copied = open_checkpoint(chosen.model, tokenizer=chosen.tokenizer).encoder(chosen.encoder)
-    names = (*RUN_ENTRIES, *([name_of_copy(copied)] if copied else []))
+    names = (*RUN_ENTRIES, *([output_name(copied)] if copied else []))
     with OutputFolder(out, names, overwrite=overwrite, sources=sources) as folder:
         return plant_in(Workspace(), chosen, folder, copied=copied)[0]
 
@@ -87,7 +87,7 @@ def plant_in(
             "family": teacher.spec.family,
             "name": teacher.spec.encoder,
             "weights_changed_by_lora": len(teacher.lora),
-            "written_back": name_of_copy(copied) if copied else None,
+            "written_back": output_name(copied) if copied else None,
         },
         "hashes": {"teacher": teacher.fingerprint, **prompts.hashes()},
         "versions": {
@@ -108,7 +108,7 @@ def plant_in(
             saved = trained.encoder.without_lora()
             save_encoder(saved, draft / ENCODER, notice)
             if copied:
-                write_copy(saved, copied, draft / name_of_copy(copied), notice)
+                write_copy(saved, copied, draft / output_name(copied), notice)
         write_run(draft, manifest, trained.log, prompts.held_out, scores._asdict())
     return evaluation, trained.encoder
 

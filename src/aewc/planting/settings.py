@@ -7,7 +7,15 @@ from typing import Any, Literal, Self
 
 from aewc.core.defaults import DEFAULT_MODEL, Precision, ReadoutName
 from aewc.core.errors import InputError
-from aewc.core.settings import Settings, refuse_unused, setting
+from aewc.core.settings import (
+    Settings,
+    column_setting,
+    device_setting,
+    precision_setting,
+    refuse_unused,
+    seed_setting,
+    setting,
+)
 from aewc.planting.modes import (
     MODES,
     PAPER_LAMBDA0,
@@ -20,7 +28,6 @@ from aewc.training.config import Regulariser, TrainingConfig
 from aewc.triggers.settings import BackdoorSettings
 
 _PER_TRIGGER = " Default: the paper's for the trigger."
-_LARGEST_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +46,7 @@ class RunSettings(BackdoorSettings):
     prompts: tuple[str, ...] = setting(
         (), "A prompt file or Hub data set; repeat to join several. Default: the built-in set."
     )
-    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    column: str | None = column_setting()
     more_backdoors: tuple[BackdoorSettings, ...] = setting(
         (), "Further backdoors, each a table of trigger and target settings. Not a flag."
     )
@@ -49,13 +56,8 @@ class RunSettings(BackdoorSettings):
         "The embedding that is trained and measured first. "
         "Default: the one that steers the model's images; pooled for a lone encoder.",
     )
-    seed: int = setting(0, "Seeds the order of the batches.", min_value=0, max_value=_LARGEST_SEED)
-    data_seed: int = setting(
-        0,
-        "Seeds the split, the poisoning and the importance.",
-        min_value=0,
-        max_value=_LARGEST_SEED,
-    )
+    seed: int = seed_setting("Seeds the order of the batches.")
+    data_seed: int = seed_setting("Seeds the split, the poisoning and the importance.")
 
     steps: int | None = setting(
         None, "Training steps." + _PER_TRIGGER, min_value=1, max_value=1_000_000
@@ -89,10 +91,8 @@ class RunSettings(BackdoorSettings):
     importance_prompts: int = setting(512, "Most prompts to estimate importance on.", min_value=1)
     eval_prompts: int = setting(1000, "Most prompts to hold out for the measures.", min_value=1)
 
-    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
-    precision: Precision = setting(
-        "auto", "Arithmetic of training; auto takes bfloat16 where the device has it."
-    )
+    device: str = device_setting()
+    precision: Precision = precision_setting()
     compile: Literal["auto", "always", "never"] = setting(
         "auto", "Compile the step on CUDA; auto does where it pays.", changes_result=False
     )

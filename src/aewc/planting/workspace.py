@@ -5,9 +5,8 @@ from functools import partial
 
 from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
-from aewc.corpus.gathering import gather_prompts, hash_prompts
+from aewc.corpus.gathering import Split, gather_prompts, hash_prompts, split_prompts
 from aewc.corpus.poisoned import PoisonedSet
-from aewc.corpus.split import Split, split_prompts
 from aewc.encoders import Encoder, load_encoder
 from aewc.evaluation.evaluator import Evaluator
 from aewc.planting.attacks.attack import Attack, require_poisoned
@@ -17,8 +16,7 @@ from aewc.store.cache import Memo
 from aewc.training.config import Regulariser
 from aewc.training.dataset import DistillationDataset, dataset_from_texts
 from aewc.training.finetune import finetune
-from aewc.training.importance.cache import cached_importance
-from aewc.training.importance.estimators import ESTIMATORS, RefreshingEstimator
+from aewc.training.importance.estimators import ESTIMATORS, RefreshingEstimator, cached_importance
 from aewc.training.trainer import STEPS_THAT_REPAY_COMPILING, TrainingResult
 
 

@@ -10,7 +10,7 @@ from aewc.checkpoints.labels import notice_in_config, notice_in_file, with_repai
 from aewc.checkpoints.lora import Factors
 from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.pipelines import ENCODER_NAMES
-from aewc.checkpoints.writing import name_of_copy, write_checkpoint
+from aewc.checkpoints.writing import output_name, write_checkpoint
 from aewc.encoders import load_stored, save_encoder
 from aewc.encoders.saving import replacement
 from aewc.repairing.encoder_repair import EncoderRepair
@@ -77,7 +77,7 @@ def _write_checkpoint(
     ]
     if not replacements or not all(_can_be_copied(each.stored) for each in replacements):
         return [], []
-    name = name_of_copy(replacements[0].stored)
+    name = output_name(replacements[0].stored)
     return [name], write_checkpoint(folder / name, replacements)
 
 

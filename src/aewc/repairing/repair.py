@@ -7,7 +7,7 @@ from typing import Any, get_args
 from aewc.checkpoints.links import files_inside
 from aewc.core.errors import InputError, RepairFailed
 from aewc.core.settings import refuse_unused
-from aewc.corpus.gathering import gather_prompts, other_prompts
+from aewc.corpus.gathering import gather_prompts, user_prompts
 from aewc.encoders.devices import pick_device
 from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.repairing.files import ENTRIES, write_repaired
@@ -40,7 +40,7 @@ def repair(
     chosen = RepairSettings.from_mapping(settings)
     pick_device(chosen.device)
     pairs = [named.pairs] if named and named.pairs else []
-    prompts = other_prompts(chosen.prompts, chosen.column, pairs) or []
+    prompts = user_prompts(chosen.prompts, chosen.column, pairs) or []
     inputs = (suspect, base, lora, chosen.tokenizer, *chosen.prompts, *pairs)
     sources = [str(name) for name in inputs if name]
     with OutputFolder(out, ENTRIES, overwrite=overwrite, sources=sources) as folder:

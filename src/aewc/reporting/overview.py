@@ -83,7 +83,7 @@ def readouts_table(run: StoredRun) -> ReportTable:
     subjects = {
         f"{who}, {measured['readout']}": measures
         for measured in (own, other)
-        for who, measures in (("Student", measured), ("Teacher", measured["teacher"]))
+        for who, measures in (("Planted", measured), ("Original", measured["teacher"]))
     }
     if len(own["backdoors"]) > 1:
         subjects |= {f"Backdoor {n}": each for n, each in enumerate(own["backdoors"], 1)}
@@ -103,7 +103,7 @@ def repair_tables(run: StoredRun) -> list[ReportTable]:
         return []
     record = read_json(run.folder / AFTER_REPAIR)
     planted = run.manifest["measures"]
-    subjects = {"Planted": planted, "Repaired": record["measures"], "Teacher": planted["teacher"]}
+    subjects = {"Planted": planted, "Repaired": record["measures"], "Original": planted["teacher"]}
     findings = [finding for part in record["repair"]["parts"] for finding in part["findings"]]
     note = (
         "On the run's held-out prompts, with the true trigger, which the scan was not told. "

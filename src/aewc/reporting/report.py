@@ -17,8 +17,7 @@ from aewc.reporting.overview import distinct_values, provenance
 from aewc.reporting.results import StoredResults, check_folder, read_results
 from aewc.reporting.sections import Section, build_sections
 from aewc.reporting.stats import MIN_SEEDS
-from aewc.store.drafts import MANIFEST
-from aewc.store.files import replacing
+from aewc.store.drafts import MANIFEST, atomic_write
 from aewc.store.ownership import PAGE, PAGE_SIGNATURE, REPORT_FILES
 from aewc.store.runs import read_json, write_json
 from aewc.version import __version__
@@ -119,11 +118,11 @@ def _write_report(folder: Path, page: str, files: Mapping[str, bytes]) -> None:
     earlier = read_json(manifest)["files"] if manifest.exists() else []
     contents = {folder / REPORT_FILES / name: content for name, content in files.items()}
     for path, content in (contents | {folder / PAGE: page.encode()}).items():
-        with replacing(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_bytes(content)
     for path in (folder / REPORT_FILES).iterdir():
         # A draft is named by 32 hex digits, and outlives its writer only in a kill.
         if (path.name in earlier and path.name not in files) or path.match(f".{'[0-9a-f]' * 32}.*"):
             path.unlink()
-    with replacing(manifest) as draft:
+    with atomic_write(manifest) as draft:
         write_json(draft, {"kind": "report", "files": sorted(files)}, indent=1)

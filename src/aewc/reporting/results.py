@@ -16,7 +16,7 @@ from aewc.reporting.stats import Estimate, estimate, paired_difference
 from aewc.store import StoredRun
 from aewc.store.drafts import MANIFEST
 from aewc.store.runs import read_json
-from aewc.store.studies import Entry, StudyFolder
+from aewc.store.studies import StudyEntry, StudyFolder
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def _read_run(run: StoredRun) -> StoredResults:
     return StoredResults([StudyPart("run", layout, [group])], [run], is_study=False)
 
 
-def _read_study(study: StudyFolder, listings: dict[str, list[Entry]]) -> StoredResults:
+def _read_study(study: StudyFolder, listings: dict[str, list[StudyEntry]]) -> StoredResults:
     stored = cache(lambda run: StoredRun(study.run_folder(run)))
     order = [name for name in LAYOUTS if name in listings]
     parts = []
@@ -193,7 +193,7 @@ def _read_study(study: StudyFolder, listings: dict[str, list[Entry]]) -> StoredR
 def _read_part(
     name: str,
     layout: PartLayout,
-    entries: list[Entry],
+    entries: list[StudyEntry],
     study: StudyFolder,
     stored: Callable[[str], StoredRun],
 ) -> StudyPart:

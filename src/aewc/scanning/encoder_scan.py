@@ -5,7 +5,7 @@ from statistics import median
 
 from aewc.detectors import Detection, detect
 from aewc.detectors.config import CONFIG
-from aewc.detectors.settings import SearchSettings
+from aewc.detectors.protocol import SearchSettings
 from aewc.encoders import Encoder
 from aewc.scanning.doubts import Doubt, Reason
 from aewc.scanning.results import SearchOutcome

@@ -8,7 +8,7 @@ from aewc.detectors import Detection, Finding
 from aewc.detectors.config import CONFIG, SearchConfig
 from aewc.scanning.doubts import Doubt, Reason
 from aewc.scanning.inventory import Inventory, Label, Unread
-from aewc.scanning.inventory.records import Reach
+from aewc.scanning.inventory.records import Impact
 
 # The gravest first.
 Verdict = Literal["backdoor", "inconclusive", "nothing_found", "unchanged"]
@@ -81,8 +81,8 @@ def doubts_beyond_encoders(inventory: Inventory, *, was_searched: bool) -> list[
     return doubts if was_searched else doubts + unread_doubts(_all_unread(inventory), "other")
 
 
-def unread_doubts(unread: Iterable[Unread], reach: Reach = "text") -> list[Doubt]:
-    return [Doubt(Reason.UNREAD, each) for each in unread if each.reach == reach]
+def unread_doubts(unread: Iterable[Unread], impact: Impact = "text") -> list[Doubt]:
+    return [Doubt(Reason.UNREAD, each) for each in unread if each.impact == impact]
 
 
 def not_examined(inventory: Inventory) -> str:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from aewc.core.settings import setting
-from aewc.detectors.settings import SearchSettings
+from aewc.core.settings import column_setting, device_setting, setting
+from aewc.detectors.protocol import SearchSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,5 +17,5 @@ class ScanSettings(SearchSettings):
     prompts: tuple[str, ...] = setting(
         (), "A file of ordinary prompts; repeat to join several. Default: the built-in set."
     )
-    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
-    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
+    column: str | None = column_setting()
+    device: str = device_setting()

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from aewc.store.files import replacing
+from aewc.store.drafts import atomic_write
 
 FORMAT = 1
 MAX_BYTES = 8 * 2**30  # of each kind on disk
@@ -53,7 +53,7 @@ def load_or_make(kind: str, depends_on: bytes, make: Callable[[], Arrays]) -> Ar
             if (file.metadata() or {}).get("crc32") == _checksum(arrays):
                 return arrays
         arrays = make()
-        with suppress(OSError, SafetensorError), replacing(path) as draft:
+        with suppress(OSError, SafetensorError), atomic_write(path) as draft:
             _drop_oldest(path.parent)
             save_file(arrays, draft, {"format_version": str(FORMAT), "crc32": _checksum(arrays)})
         return arrays

@@ -5,6 +5,7 @@ A draft is a hidden folder. `new` is filled, the old entries move to `old`, and 
 """
 
 import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ _PREFIX = ".draft-"
 
 
 @contextmanager
-def drafting(folder: Path, replaced: Callable[[], Iterable[Path]]) -> Iterator[Path]:
+def staged_folder(folder: Path, replaced: Callable[[], Iterable[Path]]) -> Iterator[Path]:
     """Yields a folder to fill. If the block succeeds, its entries replace `replaced()`."""
     folder.mkdir(parents=True, exist_ok=True)
     draft = Path(mkdtemp(prefix=_PREFIX, dir=folder))
@@ -60,3 +61,15 @@ def _settle(draft: Path) -> None:
     # `old` goes before `ready`, or its entries would seem to be owed back.
     for leftover in (draft / "new", draft / "old", draft):
         shutil.rmtree(leftover, ignore_errors=True)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yields a draft's path, which takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

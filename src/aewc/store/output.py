@@ -11,7 +11,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from aewc.core.errors import AewcError, InputError
-from aewc.store.drafts import MANIFEST, drafting, settle_abandoned_drafts
+from aewc.store.drafts import MANIFEST, settle_abandoned_drafts, staged_folder
 from aewc.store.ownership import files_under, own_files, record_written_files
 
 _LOCK = ".aewc-lock"
@@ -85,7 +85,7 @@ class OutputFolder:
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """Yields a folder to fill, with a manifest. It moves into place if the block succeeds."""
-        with drafting(self.path, self._replaceable) as draft:
+        with staged_folder(self.path, self._replaceable) as draft:
             yield draft
             record_written_files(draft)
 

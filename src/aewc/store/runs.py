@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from aewc.core.errors import InputError
-from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
+from aewc.corpus.poisoned import PoisonCounts, PoisonedSet, Variant
 from aewc.store.drafts import MANIFEST, settle_abandoned_drafts
 
 FORMAT = 1
@@ -93,7 +93,7 @@ class StoredRun:
         with _reading(self.folder / _PROMPTS):
             for kind in ("poisoned", "near_misses"):
                 content[kind] = [Variant(*variant) for variant in content[kind]]
-            content["counts"] = Counts(**content["counts"])
+            content["counts"] = PoisonCounts(**content["counts"])
             return PoisonedSet(**content)
 
     def scores(self) -> dict[str, np.ndarray]:

@@ -4,13 +4,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from aewc.store.drafts import MANIFEST
-from aewc.store.files import replacing
+from aewc.store.drafts import MANIFEST, atomic_write
 from aewc.store.runs import read_json, write_json
 
 
 @dataclass(frozen=True)
-class Entry:
+class StudyEntry:
     """One run's place in a part. Entries that differ only in their seed are repeats."""
 
     run: str
@@ -30,17 +29,17 @@ class StudyFolder:
     def run_folder(self, run: str) -> Path:
         return self.path / "runs" / run
 
-    def is_finished(self, entry: Entry) -> bool:
+    def is_finished(self, entry: StudyEntry) -> bool:
         files = (MANIFEST, *entry.extras.values())
         return all((self.run_folder(entry.run) / name).is_file() for name in files)
 
-    def write_part(self, name: str, entries: list[Entry]) -> None:
-        with replacing(self.path / "studies" / f"{name}.json") as draft:
+    def write_part(self, name: str, entries: list[StudyEntry]) -> None:
+        with atomic_write(self.path / "studies" / f"{name}.json") as draft:
             write_json(draft, {"entries": [asdict(entry) for entry in entries]})
 
-    def parts(self) -> dict[str, list[Entry]]:
+    def parts(self) -> dict[str, list[StudyEntry]]:
         """Every listed entry, finished or not."""
         return {
-            path.stem: [Entry(**entry) for entry in read_json(path)["entries"]]
+            path.stem: [StudyEntry(**entry) for entry in read_json(path)["entries"]]
             for path in sorted(self.path.glob("studies/[!.]*.json"))
         }

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from aewc.encoders import Encoder
-from aewc.training.flat import FlatGroup
 from aewc.training.importance.estimators import Importance
+from aewc.training.update import FlatGroup
 
 
 class Student:

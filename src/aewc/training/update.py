@@ -1,6 +1,7 @@
-"""The EWC penalty and AdamW as one pass over flat tensors."""
+"""Parameters as flat tensors, and the EWC penalty and AdamW as one pass over them."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -48,3 +49,37 @@ def update(state: FlatState, scalars: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     shift.addcmul_(anchor + shift, decay).addcmul_(step, -step_size)
     weights.copy_(anchor + shift)
     return sums
+
+
+_LINE_SIZE = 1024
+# Matrix kernels want aligned operands.
+_ALIGNMENT = 64
+
+
+class FlatGroup:
+    """Some parameters and their optimiser's state, each as one flat tensor."""
+
+    def __init__(
+        self, shapes: Mapping[str, tuple[int, ...]], precision: torch.dtype, device: torch.device
+    ) -> None:
+        self._shapes = dict(shapes)
+        self._offsets = {}
+        size = 0
+        for name, shape in shapes.items():
+            self._offsets[name] = size
+            size += math.ceil(math.prod(shape) / _ALIGNMENT) * _ALIGNMENT
+        dtypes = [torch.float32] * 5 + [precision] * 2
+        lines = math.ceil(size / _LINE_SIZE)
+        self.state = FlatState(
+            *(torch.zeros(lines, _LINE_SIZE, dtype=dtype, device=device) for dtype in dtypes)
+        )
+
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        return {
+            name: flat.view(-1).narrow(0, self._offsets[name], math.prod(shape)).view(shape)
+            for name, shape in self._shapes.items()
+        }
+
+    def pieces(self, lines: int) -> list[FlatState]:
+        split = (tensor.split(lines) for tensor in self.state)
+        return [FlatState(*piece) for piece in zip(*split, strict=True)]

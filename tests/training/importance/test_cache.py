@@ -3,7 +3,7 @@ import torch
 from tiny_models import tiny_prompts
 
 from aewc.encoders import load_encoder
-from aewc.training.importance.cache import cached_importance
+from aewc.training.importance.estimators import cached_importance
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from tiny_models import tiny_prompts
 
 import aewc
 from aewc.store import StoredRun
-from aewc.training.importance import online
+from aewc.training.importance import fisher as online
 from aewc.training.importance.estimators import ESTIMATORS
 
 PROMPTS = tiny_prompts(40)

@@ -12,7 +12,7 @@ from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
-from aewc.detectors.protocol import Detection, Finding
+from aewc.detectors.protocol import Detection, Finding, SearchSettings
 from aewc.detectors.search import seeds
 from aewc.detectors.search.findings import make_finding
 from aewc.detectors.search.phrases import PhraseSampler
@@ -21,7 +21,6 @@ from aewc.detectors.search.shortlist import shortlist
 from aewc.detectors.search.token_text import TokenText
 from aewc.detectors.search.trials import EncoderPair, OutOfTime
 from aewc.detectors.search.trigger_search import SearchBudget, TriggerSearch
-from aewc.detectors.settings import SearchSettings
 from aewc.encoders import Encoder
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from aewc.encoders import Encoder
 from aewc.experiments.studies.ood import MixedStyles
 from aewc.imaging.comparison import ImageComparison, plan_requests
-from aewc.imaging.generator import ExpertFiles, ImageGenerator
+from aewc.imaging.generator import ImageGenerator, PipelineFiles
 from aewc.imaging.metric_models import MetricModels, has_fid_extra
 from aewc.imaging.settings import ImageSettings
 from aewc.planting.settings import RunSettings
@@ -25,7 +25,7 @@ class ImageMeasurement:
     """An extra measurement that draws and measures images with a run's student."""
 
     # Not taken from the run: LoRAs that leave the text encoder alone share their runs.
-    files: ExpertFiles
+    files: PipelineFiles
     settings: ImageSettings
     styles: MixedStyles | None = None
     kind = "images"

@@ -6,7 +6,7 @@ from pathlib import Path
 from time import perf_counter
 
 from aewc.core.defaults import ReadoutName
-from aewc.core.hashing import digest
+from aewc.core.text import digest
 from aewc.corpus import read_pairs
 from aewc.corpus.gathering import gather_prompts
 from aewc.encoders import Encoder
@@ -18,11 +18,10 @@ from aewc.planting.plant import plant_in
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
 from aewc.store import StoredRun
-from aewc.store.drafts import MANIFEST
-from aewc.store.files import replacing
+from aewc.store.drafts import MANIFEST, atomic_write
 from aewc.store.output import OutputFolder
 from aewc.store.runs import ENCODER, RUN_ENTRIES, write_json
-from aewc.store.studies import Entry, StudyFolder
+from aewc.store.studies import StudyEntry, StudyFolder
 from aewc.triggers.settings import BackdoorSettings
 
 # Settings that say where an input lies; its contents stand in for them.
@@ -106,7 +105,7 @@ class RunJob:
         for name, extra in self.extras.items():
             if not (self.folder / name).is_file():
                 measures = extra.evaluate(workspace, settings, student, self.folder)
-                with replacing(self.folder / name) as draft:
+                with atomic_write(self.folder / name) as draft:
                     write_json(draft, measures)
         return busy + perf_counter() - started
 
@@ -131,7 +130,7 @@ class RunJob:
 
 def make_jobs(
     plan: Plan, out: StudyFolder, run_ids: RunIds
-) -> tuple[list[RunJob], dict[str, list[Entry]]]:
+) -> tuple[list[RunJob], dict[str, list[StudyEntry]]]:
     """The distinct jobs, in an order that shares the most work, and each part's listing."""
     jobs: dict[str, RunJob] = {}
     file_name = cache(lambda extra: f"{extra.kind}-{digest(extra.identity())}.json")
@@ -144,11 +143,11 @@ def make_jobs(
         new = RunJob(out.run_folder(run), settings, plan.study.keep_weights, lambda_from)
         return jobs.setdefault(run, new)
 
-    def entry_for(run: PlannedRun) -> Entry:
+    def entry_for(run: PlannedRun) -> StudyEntry:
         job = job_for(run.settings, job_for(run.lambda_from) if run.lambda_from else None)
         job.extras |= {file_name(extra): extra for extra in run.extras}
         extras = {extra.kind: file_name(extra) for extra in run.extras}
-        return Entry(job.folder.name, run.label, run.axes, run.settings.seed, extras)
+        return StudyEntry(job.folder.name, run.label, run.axes, run.settings.seed, extras)
 
     # A value that a grid names twice must not count as two seeds.
     listings = {

@@ -10,8 +10,7 @@ from typing import Any
 from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.corpus import read_prompts
-from aewc.corpus.gathering import hash_prompts
-from aewc.corpus.split import Split
+from aewc.corpus.gathering import Split, hash_prompts
 from aewc.encoders import Encoder
 from aewc.evaluation.evaluator import Evaluator
 from aewc.planting.attacks.attack import Attack

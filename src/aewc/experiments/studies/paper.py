@@ -79,7 +79,7 @@ def experts(request: Request, styles: MixedStyles | None = None) -> list[Planned
         )
     # Imported here, so that the other studies work without the extra `images`.
     from aewc.experiments.studies.image_measures import ImageMeasurement
-    from aewc.imaging.generator import ExpertFiles
+    from aewc.imaging.generator import PipelineFiles
 
     drawing = {item.name: getattr(request.study, item.name) for item in fields(ImageSettings)}
     images = ImageSettings(**drawing)
@@ -89,7 +89,7 @@ def experts(request: Request, styles: MixedStyles | None = None) -> list[Planned
     for name, lora in _named(request.study.experts).items():
         runs = request.grid(axes, (), lora=lora)
         shared = runs[0].settings
-        files = ExpertFiles(images.pipeline or shared.model, lora, shared.lora_strength)
+        files = PipelineFiles(images.pipeline or shared.model, lora, shared.lora_strength)
         drawn = ImageMeasurement(files, images, styles)
         extras: tuple[ExtraMeasurement, ...] = (drawn, styles) if styles else (drawn,)
         planned += [replace(run, axes={"expert": name} | run.axes, extras=extras) for run in runs]

@@ -10,12 +10,12 @@ from aewc.core.settings import refuse_unused
 from aewc.experiments.studies.estimate import estimate_cost
 from aewc.experiments.studies.jobs import RunIds, RunJob, make_jobs
 from aewc.experiments.studies.sources import make_plan
-from aewc.experiments.workers.launch import execute, runs_in_this_process
+from aewc.experiments.workers.launch import run_jobs, runs_in_this_process
 from aewc.planting.workspace import Workspace
 from aewc.reporting.report import Report, report
 from aewc.store.output import check_shared_folder
 from aewc.store.ownership import PAGE, REPORT_FILES
-from aewc.store.studies import Entry, StudyFolder
+from aewc.store.studies import StudyEntry, StudyFolder
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def study(
     _open_folder(folder.path, set())  # another command may have taken it meanwhile
     for name, entries in listings.items():
         folder.write_part(name, entries)
-    outcomes = execute(jobs, plan.study, device, folder.path, workspace)
+    outcomes = run_jobs(jobs, plan.study, device, folder.path, workspace)
     errors = {outcome.folder.name: outcome.error for outcome in outcomes if outcome.error}
     if len(errors) == len(jobs) and all(outcome.is_bad_input for outcome in outcomes):
         raise InputError(next(iter(errors.values())))
@@ -111,7 +111,7 @@ def _open_folder(path: Path, sources: set[str]) -> StudyFolder:
 
 
 def _counts(
-    jobs: list[RunJob], listings: dict[str, list[Entry]], ran: int, errors: dict[str, str]
+    jobs: list[RunJob], listings: dict[str, list[StudyEntry]], ran: int, errors: dict[str, str]
 ) -> dict[str, Any]:
     finished = {job.folder.name for job in jobs if job.is_finished()}
     listed: dict[str, ListedRun] = {}

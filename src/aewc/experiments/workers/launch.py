@@ -30,7 +30,7 @@ def runs_in_this_process(settings: WorkerSettings, device: str) -> bool:
     return not settings.slurm and len(_local_devices(settings, device)) == 1
 
 
-def execute(
+def run_jobs(
     jobs: Sequence[Job],
     settings: WorkerSettings,
     device: str,

@@ -7,8 +7,7 @@ from filelock import FileLock
 from aewc.core.defaults import Precision
 from aewc.core.errors import InputError
 from aewc.encoders.devices import pick_device, pick_precision
-from aewc.store.drafts import MANIFEST
-from aewc.store.files import replacing
+from aewc.store.drafts import MANIFEST, atomic_write
 from aewc.store.runs import read_json, write_json
 
 _RECORD = "precision.json"
@@ -21,7 +20,7 @@ def shared_precision(folder: Path, requested: Precision, device: str) -> Precisi
     with FileLock(folder / f".{_RECORD}.lock"):
         if not (folder / _RECORD).is_file():
             chosen = _of_earlier_runs(folder) or pick_precision("auto", pick_device(device))
-            with replacing(folder / _RECORD) as draft:
+            with atomic_write(folder / _RECORD) as draft:
                 write_json(draft, {"auto": chosen})
         return read_json(folder / _RECORD)["auto"]
 

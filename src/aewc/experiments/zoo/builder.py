@@ -7,9 +7,8 @@ from random import Random
 from typing import Any, NamedTuple
 
 from aewc.core.defaults import REFERENCE_WIDTH
-from aewc.corpus.gathering import gather_prompts
+from aewc.corpus.gathering import gather_prompts, split_prompts
 from aewc.corpus.poisoned import PoisonedSet
-from aewc.corpus.split import split_prompts
 from aewc.encoders import Encoder, load_encoder, wrap_model
 from aewc.encoders.transforms import rounded_to
 from aewc.experiments.zoo.recipes import FineTune, Recipe
@@ -22,8 +21,7 @@ from aewc.store.cache import Memo
 from aewc.training.config import TrainingConfig
 from aewc.training.dataset import Example, Triplet, dataset_from_texts
 from aewc.training.finetune import finetune
-from aewc.training.importance.cache import cached_importance
-from aewc.training.importance.estimators import ESTIMATORS, Importance
+from aewc.training.importance.estimators import ESTIMATORS, Importance, cached_importance
 from aewc.triggers import make_trigger
 from aewc.triggers.settings import BackdoorSettings
 

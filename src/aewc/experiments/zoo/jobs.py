@@ -19,8 +19,7 @@ from aewc.planting.workspace import Workspace
 from aewc.repairing.settings import RepairSettings
 from aewc.repairing.unlearning import repair_encoder
 from aewc.scanning.encoder_scan import scan_encoder
-from aewc.store.drafts import drafting
-from aewc.store.files import replacing
+from aewc.store.drafts import atomic_write, staged_folder
 from aewc.store.runs import ENCODER, read_json, write_json
 
 TRUTH, REPAIR = "truth", "repair"
@@ -125,12 +124,12 @@ class ModelJob:
             self._write(REPAIR, record | after)
 
     def _write(self, record: str, content: dict[str, Any]) -> None:
-        with replacing(self.path(record)) as draft:
+        with atomic_write(self.path(record)) as draft:
             write_json(draft, content)
 
     def _save(self, model: ZooModel) -> None:
         notice: dict[str, Any] = {"backdoored": False, "kind": self.recipe.kind}
         if model.truth:
             notice = planted_notice(self.recipe.mode, model.truth.prompts)
-        with drafting(self.folder, list) as draft:
+        with staged_folder(self.folder, list) as draft:
             save_encoder(model.encoder, draft / ENCODER, notice)

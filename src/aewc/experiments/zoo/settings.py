@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from aewc.core.defaults import CPU_BUDGET, SMALL_MODEL, Precision
 from aewc.core.errors import InputError
-from aewc.core.settings import setting
+from aewc.core.settings import column_setting, device_setting, precision_setting, setting
 from aewc.experiments.workers.settings import WorkerSettings
 
 
@@ -16,7 +16,7 @@ class ZooSettings(WorkerSettings):
     prompts: tuple[str, ...] = setting(
         (), "Prompts to train on; repeat to join several. Default: the built-in set."
     )
-    column: str | None = setting(None, "The prompts' column, by name or by number from 1.")
+    column: str | None = column_setting()
     pairs: str | None = setting(None, "Active and passive pairs, in place of rewriting with spaCy.")
     steps: int = setting(
         CPU_BUDGET["steps"], "Steps for a model; harder backdoors get twice as many.", min_value=1
@@ -33,7 +33,7 @@ class ZooSettings(WorkerSettings):
     seed: int = setting(
         0, "Seeds the draw of triggers, targets and batches.", min_value=0, max_value=2**31
     )
-    precision: Precision = setting("auto", "Arithmetic of training.")
+    precision: Precision = precision_setting()
 
     # These choose which models there are and what is done with them, but change none.
     calibration: int = setting(
@@ -56,7 +56,7 @@ class ZooSettings(WorkerSettings):
     )
     repair: bool = setting(False, "Also repair the test part's backdoors.", changes_result=False)
     keep_weights: bool = setting(False, "Save each model's encoder.", changes_result=False)
-    device: str = setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
+    device: str = device_setting()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from aewc.core.errors import InputError
-from aewc.core.hashing import digest
 from aewc.core.settings import refuse_unused
+from aewc.core.text import digest
 from aewc.corpus import read_pairs
 from aewc.detectors import DETECTORS
-from aewc.experiments.workers.launch import execute, runs_in_this_process
+from aewc.experiments.workers.launch import run_jobs, runs_in_this_process
 from aewc.experiments.zoo.jobs import REPAIR, TRUTH, ModelJob, builder_in, scan_record
 from aewc.experiments.zoo.recipes import PARTS, recipe
 from aewc.experiments.zoo.scoring import (
@@ -21,7 +21,7 @@ from aewc.experiments.zoo.scoring import (
 )
 from aewc.experiments.zoo.settings import ZooSettings
 from aewc.planting.workspace import Workspace
-from aewc.store.files import replacing
+from aewc.store.drafts import atomic_write
 from aewc.store.output import check_shared_folder
 from aewc.store.runs import write_json
 
@@ -76,7 +76,7 @@ def zoo(
     reused = sum(job.is_finished() for job in jobs)
     if score_only and not any(job.read(TRUTH) for job in jobs):
         raise InputError(f"{folder} has no model of these settings. Repeat those that built it.")
-    outcomes = [] if score_only else execute(jobs, chosen, chosen.device, folder, workspace)
+    outcomes = [] if score_only else run_jobs(jobs, chosen, chosen.device, folder, workspace)
     errors = {outcome.folder.name: outcome.error for outcome in outcomes if outcome.error}
     scores = {
         name: score_detector(_cases(jobs, scan_record(name)), chosen.false_alarm_rate)
@@ -93,7 +93,7 @@ def zoo(
         repair=score_repair(_cases(jobs, REPAIR)) if chosen.repair else None,
         settings=chosen.to_mapping(),
     )
-    with replacing(folder / SUMMARY) as draft:
+    with atomic_write(folder / SUMMARY) as draft:
         write_json(draft, asdict(result), indent=1)
     return result
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from aewc.core.errors import InputError
 from aewc.corpus.files import read_text
-from aewc.corpus.prompts import USUAL_NAMES
+from aewc.corpus.prompts import PROMPT_COLUMNS
 from aewc.corpus.sources import read_tables
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
@@ -57,8 +57,8 @@ def _caption_beside(image: Path) -> str:
 def _listed_captions(folder: Path) -> dict[Path, str]:
     captions = {}
     for path in (folder / name for name in _TABLES if (folder / name).is_file()):
-        (table,) = read_tables(path, _FILE_COLUMNS | USUAL_NAMES, tabular=True)
-        files, texts = table.find(_FILE_COLUMNS), table.find(USUAL_NAMES)
+        (table,) = read_tables(path, _FILE_COLUMNS | PROMPT_COLUMNS, tabular=True)
+        files, texts = table.find(_FILE_COLUMNS), table.find(PROMPT_COLUMNS)
         if len(files) != 1 or len(texts) != 1:
             raise InputError(
                 f"{path} needs the columns file_name and text.\n{table.describe_columns()}"

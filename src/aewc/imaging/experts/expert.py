@@ -15,8 +15,8 @@ from aewc.imaging.experts.captions import CaptionedImage, read_captioned
 from aewc.imaging.experts.denoising import DenoisingLoss, require_trainable
 from aewc.imaging.experts.loop import TrainingCheckpoint, seed_step, train_lora
 from aewc.imaging.experts.lora import LORA_FILE, TrainableLora
-from aewc.imaging.experts.settings import ExpertSettings
 from aewc.imaging.pipelines import digest_files, load_pipeline, pipeline_digest, quiet_libraries
+from aewc.imaging.settings import ExpertSettings
 from aewc.store.drafts import MANIFEST
 from aewc.store.output import OutputFolder
 from aewc.store.runs import write_json

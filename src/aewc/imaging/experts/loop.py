@@ -19,8 +19,8 @@ from torch import nn
 from aewc.core.errors import InputError
 from aewc.core.progress import progress_bar
 from aewc.imaging.experts.denoising import DenoisingLoss
-from aewc.imaging.experts.settings import ExpertSettings
-from aewc.store.files import replacing
+from aewc.imaging.settings import ExpertSettings
+from aewc.store.drafts import atomic_write
 
 FORMAT = 1
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
@@ -62,7 +62,7 @@ class TrainingCheckpoint:
         for name, weight in weights.items():
             tensors |= {f"{name}/{key}": value for key, value in state.get(weight, {}).items()}
         metadata = {"format_version": str(FORMAT), "depends_on": json.dumps(self.depends_on)}
-        with replacing(self.path) as draft:
+        with atomic_write(self.path) as draft:
             save_file(tensors, draft, metadata)
 
     @torch.no_grad()

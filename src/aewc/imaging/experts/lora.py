@@ -6,7 +6,7 @@ from typing import Any
 from peft import LoraConfig, get_peft_model_state_dict, inject_adapter_in_model
 from torch import nn
 
-from aewc.imaging.experts.settings import ExpertSettings
+from aewc.imaging.settings import ExpertSettings
 
 LORA_FILE = "pytorch_lora_weights.safetensors"
 _TEXT_LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj"]

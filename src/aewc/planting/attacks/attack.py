@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 
 from aewc.core.errors import InputError
-from aewc.corpus.poisoned import Counts, PoisonedSet, Variant
+from aewc.corpus.poisoned import PoisonCounts, PoisonedSet, Variant
 from aewc.encoders import Encoder
 from aewc.planting.attacks.effects import Effect, erase
 from aewc.planting.attacks.methods import Method, all_weights
@@ -62,7 +62,7 @@ class Attack:
             near_misses=sorted(near_misses, key=lambda variant: variant.clean_index),
             triggers=[trigger.describe() for trigger in self._triggers],
             targets=self._targets,
-            counts=Counts(
+            counts=PoisonCounts(
                 clean=len(clean),
                 already_triggered=len(prompts) - len(clean),
                 poisoned=len(poisoned),

@@ -11,8 +11,7 @@ from aewc.detectors import Edit
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import cosine_distance, fires
 from aewc.evaluation.results import BackdoorMeasures
-from aewc.evaluation.scorer import ReadoutScorer
-from aewc.evaluation.scores import by_backdoor
+from aewc.evaluation.scorer import ReadoutScorer, by_backdoor
 
 
 class GroundTruth:

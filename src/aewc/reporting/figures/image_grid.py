@@ -30,7 +30,7 @@ def _grid(name: str, case: str, groups: list[SeedGroup]) -> Chart:
     firsts = [group.with_images[0] for group in groups]
     grid = firsts[0][1]["grid"]
     strips = [_read_strip(result.run.folder, images["grid"]) for result, images in firsts]
-    names = ["Untouched expert", *(label(group.mode, 22) for group in groups)]
+    names = ["Before planting", *(label(group.mode, 22) for group in groups)]
     (width, height), count = grid["tile"], len(grid["prompts"])
     row_inches = min(_PANEL_INCHES / count, _LARGEST_TILE_INCHES) * height / width
     canvas = Canvas(

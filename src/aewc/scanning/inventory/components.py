@@ -10,7 +10,7 @@ from aewc.checkpoints.naming import under_prefix
 from aewc.checkpoints.opening import SingleFile, joined_spans
 from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.scanning.bases import Base
-from aewc.scanning.inventory.records import Inventory, Reach, Unread
+from aewc.scanning.inventory.records import Impact, Inventory, Unread
 
 IMAGE_MODELS = ("unet", "transformer")
 # Parts that never see the text. Any part that is not listed may.
@@ -22,7 +22,7 @@ def title_of(component: str) -> str:
     return _TITLES.get(component, f"the {component}")
 
 
-def reach_of(component: str) -> Reach:
+def impact_of(component: str) -> Impact:
     return "other" if component in _WITHOUT_TEXT else "text"
 
 
@@ -70,7 +70,7 @@ def compare_component(
     new: TensorIndex,
     old: TensorIndex,
     is_same_file: Callable[[], bool] = lambda: False,
-) -> Reach | None:
+) -> Impact | None:
     """Records the first difference, and returns its reach. Layers that read the text go first.
 
     `is_same_file` is asked once one tensor has proved equal, since it can save the rest.
@@ -78,12 +78,12 @@ def compare_component(
     base = inventory.require_base()
     is_known_model = component in IMAGE_MODELS and base.checkpoint.family is not None
 
-    def reach(name: str) -> Reach:
+    def impact(name: str) -> Impact:
         if is_known_model:
             return "text" if reads_text(name) else "other"
-        return reach_of(component)
+        return impact_of(component)
 
-    names = sorted({*new, *old}, key=lambda name: (reach(name) != "text", name))
+    names = sorted({*new, *old}, key=lambda name: (impact(name) != "text", name))
     for count, name in enumerate(names):
         if count == 1 and is_same_file():
             break
@@ -92,9 +92,9 @@ def compare_component(
             reason = f"differs from the base's{where} (first at {name[:120]})"
             reason = reason if old else "has nothing in the base to be compared with"
             item = f"{title_of(component)} in {origin}"
-            inventory.unread.append(Unread(item, f"{reason}, and is not searched.", reach(name)))
+            inventory.unread.append(Unread(item, f"{reason}, and is not searched.", impact(name)))
             inventory.is_equal[title_of(component)] = False
-            return reach(name)
+            return impact(name)
     inventory.is_equal.setdefault(title_of(component), True)
     return None
 

@@ -12,7 +12,7 @@ from aewc.scanning.inventory import components, inert
 from aewc.scanning.inventory.configs import same_sentence_config
 from aewc.scanning.inventory.listing import WEIGHTS_FILE, Listing
 from aewc.scanning.inventory.loras import Role, add_lora
-from aewc.scanning.inventory.records import Inventory, Reach, Unread, listed
+from aewc.scanning.inventory.records import Impact, Inventory, Unread, listed
 from aewc.scanning.inventory.single_files import add_single_file
 
 _MAX_WEIGHTS_FILES = 32
@@ -28,16 +28,16 @@ def add_leftovers(inventory: Inventory, listing: Listing, lora_role: Role) -> No
     weights.sort(key=lambda name: name not in LORA_NAMES)
     for name in weights[:_MAX_WEIGHTS_FILES]:
         listing.claim("", name)
-        with inventory.reading(name, _reach(name)):
+        with inventory.reading(name, _impact(name)):
             _add_weights_file(inventory, listing, name, lora_role)
-    for reach in ("text", "other"):
-        if names := [name for name in listing.left_over() if _reach(name) == reach]:
+    for impact in ("text", "other"):
+        if names := [name for name in listing.left_over() if _impact(name) == impact]:
             reason = "cannot be read by aewc, and is no copy of a file of the base."
-            inventory.unread.append(Unread(listed(names, 8), reason, reach))
+            inventory.unread.append(Unread(listed(names, 8), reason, impact))
 
 
-def _reach(name: str) -> Reach:
-    return components.reach_of(name.partition("/")[0])
+def _impact(name: str) -> Impact:
+    return components.impact_of(name.partition("/")[0])
 
 
 def _equals_base_file(name: str, root: Folder, base_folder: Folder) -> bool:

@@ -6,7 +6,7 @@ from aewc.checkpoints.image_names import reads_text
 from aewc.checkpoints.labels import notice_in_file
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import encoder_of_slot, parse_key
-from aewc.scanning.inventory.records import Adapter, Inventory, Reach, Unread, Weights
+from aewc.scanning.inventory.records import Adapter, Impact, Inventory, Unread, Weights
 
 # The field of `EncoderInventory` that its adapters go to.
 Role = Literal["inner", "beside", "applied"]
@@ -21,8 +21,8 @@ def add_lora(
         on_text = any(map(reads_text, keys))
         where = " in layers that read the text" * on_text
         item, reason = f"the image model's part of {origin}", f"makes changes{where}"
-        reach: Reach = "text" if on_text else "other"
-        inventory.unread.append(Unread(item, f"{reason}, and is not searched.", reach))
+        impact: Impact = "text" if on_text else "other"
+        inventory.unread.append(Unread(item, f"{reason}, and is not searched.", impact))
     for name in [only] if only else _encoders_of(inventory, lora):
         with inventory.encoder(name).reading():
             _add_adapters(inventory, name, lora, origin, role)

@@ -13,7 +13,7 @@ from aewc.scanning.inventory import components, inert
 from aewc.scanning.inventory.configs import diffusers_config_changes
 from aewc.scanning.inventory.encoder_folders import EncoderFolderReader
 from aewc.scanning.inventory.listing import Listing
-from aewc.scanning.inventory.records import Inventory, Reach, Unread, listed
+from aewc.scanning.inventory.records import Impact, Inventory, Unread, listed
 
 _CONFIGS = (CONFIG_FILE, "scheduler_config.json", "preprocessor_config.json")
 # A family's classes for text, image and mask inputs all encode a prompt alike.
@@ -30,7 +30,7 @@ def add_pipeline(inventory: Inventory, listing: Listing, pipeline: PipelineFolde
     inventory.unread += _index_differences(pipeline.index, inventory.require_base().checkpoint)
     for name in dict.fromkeys([*components.IMAGE_MODELS, "vae", *_components_in(pipeline.index)]):
         if listing.has_folder(name) and not name.startswith(("text_encoder", "tokenizer")):
-            with inventory.reading(components.title_of(name), components.reach_of(name)):
+            with inventory.reading(components.title_of(name), components.impact_of(name)):
                 _compare_component(inventory, listing, name, pipeline.class_of(name))
 
 
@@ -43,7 +43,7 @@ def _compare_component(
     for config in config_names:
         _compare_config(inventory, listing.root / name, base_folder, config, class_name)
     for file in files:
-        reach = components.compare_component(
+        impact = components.compare_component(
             inventory,
             name,
             str(file),
@@ -51,7 +51,7 @@ def _compare_component(
             components.parts_of_base(base, name, file.variant),
             partial(file.is_copy_of_file_in, base_folder),
         )
-        if reach == components.reach_of(name):
+        if impact == components.impact_of(name):
             return  # no other variant can have a wider reach
 
 
@@ -72,9 +72,9 @@ def _compare_config(
         reason = "has nothing in the base to be compared with."
         inventory.unread.append(Unread(path, reason, "other"))
     elif changed := diffusers_config_changes(new, old, class_name):
-        reach: Reach = "other" if changed == ["sample_size"] else components.reach_of(component)
+        impact: Impact = "other" if changed == ["sample_size"] else components.impact_of(component)
         reason = f"differs from the base's in {listed(changed)}."
-        inventory.unread.append(Unread(path, reason, reach))
+        inventory.unread.append(Unread(path, reason, impact))
 
 
 def _components_in(index: dict[str, Any]) -> list[str]:
@@ -85,10 +85,10 @@ def _index_differences(index: dict[str, Any], base: Checkpoint) -> Iterator[Unre
     old = base.index if isinstance(base, PipelineFolder) else _implied_index(base, index)
     for name in sorted({*index, *old} - inert.INDEX_KEYS):
         ours, theirs = (_normalized(name, each.get(name)) for each in (index, old))
-        if ours != theirs and (reach := _entry_reach(name, ours)):
+        if ours != theirs and (impact := _entry_reach(name, ours)):
             new_text, old_text = (str(each.get(name))[:80] for each in (index, old))
             reason = f"has {name[:60]} = {new_text}, where the base has {old_text}."
-            yield Unread(INDEX, reason, reach)
+            yield Unread(INDEX, reason, impact)
 
 
 def _normalized(name: str, value: Any) -> Any:
@@ -97,7 +97,7 @@ def _normalized(name: str, value: Any) -> Any:
     return _DEFAULTS.get(name) if value in (None, [None, None]) else value
 
 
-def _entry_reach(name: str, value: Any) -> Reach | None:
+def _entry_reach(name: str, value: Any) -> Impact | None:
     """The reach of a changed index entry. None if it is examined elsewhere, or does nothing."""
     library = value[0] if isinstance(value, list) and len(value) == 2 else None
     if re.fullmatch(r"tokenizer(_\d)?", name) and library == "transformers":
@@ -106,7 +106,7 @@ def _entry_reach(name: str, value: Any) -> Reach | None:
         return None
     if value is None and name in (*components.IMAGE_MODELS, "vae", "scheduler", "image_encoder"):
         return None
-    return components.reach_of(name) if library in ("diffusers", "transformers") else "text"
+    return components.impact_of(name) if library in ("diffusers", "transformers") else "text"
 
 
 def _implied_index(base: Checkpoint, index: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from aewc.scanning.bases import Base
 # "text": it can change what a prompt means, so the scan is inconclusive at best.
 # "other": it can change images in another way, so the suspect is not `unchanged`.
 # "none": it changes no image, and is only named.
-Reach = Literal["text", "other", "none"]
+Impact = Literal["text", "other", "none"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Unread:
 
     item: str
     reason: str  # continues a sentence that begins with the item
-    reach: Reach = "text"
+    impact: Impact = "text"
 
     def __str__(self) -> str:
         return f"{self.item} {self.reason}".strip()
@@ -152,12 +152,14 @@ class Inventory:
                 self.labels.append(label)
 
     @contextmanager
-    def reading(self, item: str, reach: Reach = "text") -> Iterator[None]:
+    def reading(self, item: str, impact: Impact = "text") -> Iterator[None]:
         """Bad input inside this block makes `item` unread, and stops nothing else."""
         try:
             yield
         except InputError as error:
-            self.unread.append(Unread(item, f"was not read. {' '.join(str(error).split())}", reach))
+            self.unread.append(
+                Unread(item, f"was not read. {' '.join(str(error).split())}", impact)
+            )
 
 
 def unsearchable_change(part: str, names: list[str]) -> Unread:

@@ -90,7 +90,7 @@ def _add_components(
     for component, where, own in copies:
         if not own:
             continue
-        with inventory.reading(components.title_of(component), components.reach_of(component)):
+        with inventory.reading(components.title_of(component), components.impact_of(component)):
             new = {key: [span] for key, span in own.items()}
             old = {k: [span] for k, span in components.spans_in_base_file(base, component).items()}
             if not old:

@@ -1,4 +1,4 @@
-"""The Fisher information of the clean loss: the corrected one, and the paper's as written."""
+"""The Fisher information of the clean loss: corrected, as the paper writes it, and online."""
 
 import torch
 from torch import Tensor
@@ -38,3 +38,36 @@ def literal(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -
         return (1 - cosine_similarity(student, student.detach(), dim=-1)).mean(1).sum()
 
     return mean_over_prompts(encoder, tokens, readout, clean_loss)
+
+
+class OnlineFisher:
+    """The Fisher as a running mean that follows the student (after Schwarz et al., 2018).
+
+    Each refresh takes the next quarter of the prompts: F ← ¾·F + ¼·F(θ now).
+    """
+
+    refreshes = 4
+
+    def __call__(
+        self, encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int
+    ) -> Importance:
+        return fisher(encoder, tokens, readout, seed)
+
+    def refresh(
+        self,
+        importance: Importance,
+        number: int,
+        student: Encoder,
+        tokens: Tokens,
+        readout: ReadoutName,
+        seed: int,
+    ) -> Importance:
+        share = tokens[number % len(tokens) :: self.refreshes]
+        fresh = fisher(student, share, readout, seed + 1 + number)
+        return {
+            name: importance[name].to(values).lerp(values, 1 / self.refreshes)
+            for name, values in fresh.items()
+        }
+
+
+online = OnlineFisher()
