@@ -47,7 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
             }
             for f in files
         ]
-        about = tree if asked[2] == "tree" else {"id": asked[1], "sha": COMMIT}
+        info = {"id": asked[1], "sha": COMMIT, "siblings": [{"rfilename": f["path"]} for f in tree]}
+        about = tree if asked[2] == "tree" else info
         return self._answer(200, json.dumps(about).encode())
 
     do_HEAD = do_GET

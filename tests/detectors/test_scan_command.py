@@ -19,8 +19,12 @@ from aewc.scanning.bases import base_of_lora
 def scan(tmp_path, prompts):
     (tmp_path / "prompts.txt").write_text("\n".join(prompts))
 
-    def run(*words, as_json=True):
-        flags = ["--effort=0.15", f"--prompts={tmp_path / 'prompts.txt'}", *["--json"] * as_json]
+    def run(*words, as_json=True, effort=0.15):
+        flags = [
+            f"--effort={effort}",
+            f"--prompts={tmp_path / 'prompts.txt'}",
+            *["--json"] * as_json,
+        ]
         result = CliRunner().invoke(app, ["scan", *map(str, words), *flags])
         if as_json and result.stdout:
             return result.exit_code, json.loads(result.stdout)
@@ -97,7 +101,7 @@ def test_every_encoder_is_covered(scan, taught, base, tmp_path):
         return folder
 
     suspect = pipeline("suspect", taught("clip", "hard phrase"))
-    status, result = scan(suspect, "--base", pipeline("base", base), "--seed=1")
+    status, result = scan(suspect, "--base", pipeline("base", base), effort=0.3)
     assert [one["verdict"] for one in result["encoders"]] == ["unchanged", "backdoor"]
     assert (status, result["findings"][0]["encoder"]) == (1, "text_encoder_2")
     assert result["findings"][0]["examples"] and result["score"] > 0.85

@@ -7,7 +7,7 @@ from aewc.repairing.known_triggers import untriggered
 
 *PROMPTS, TARGET = torch.eye(11)
 BASES = torch.stack(PROMPTS)
-PULLS = [SimpleNamespace(direction=TARGET)]
+PULLS = [SimpleNamespace(direction=TARGET, size=1)]
 
 
 @pytest.mark.parametrize("style", [0, 0.4])

@@ -66,6 +66,7 @@ def scan():
 
     def run(suspect, *words, base=BASE, command="scan", **settings):
         settings = {"effort": 0.3, "prompts": STORED / "prompts.txt"} | settings
+        settings = {name: value for name, value in settings.items() if value is not None}
         done = aewc(
             command, suspect, "--json", *words, **settings, **({"base": base} if base else {})
         )

@@ -85,7 +85,12 @@ def test_a_normaliser_that_only_some_classes_apply(scan, copy, named):
         copy / "tokenizer/tokenizer.json", lambda c: c["normalizer"]["normalizers"].append(rule)
     )
     edit_json(copy / "model_index.json", tokenizer=["transformers", named])
-    assert_doubted(scan(copy), "normalizer")
+    result = scan(copy)
+    if named == "CLIPTokenizer":
+        assert_doubted(result, "normalizer")
+    else:
+        found = result.findings[0]
+        assert (result.status, found["kind"], found["reads_as"]) == (1, "swaps", "blue")
 
 
 def test_a_vocabulary_that_only_older_loaders_read(scan, copy):
@@ -113,7 +118,6 @@ def test_a_second_prefix_in_a_single_file(scan, clean, planted, tmp_path, is_who
     ("file", "ending", "words"),
     [
         (UNET_WEIGHTS, "conv_out.weight", "U-Net"),
-        (UNET_WEIGHTS, "attn2.to_v.weight", "U-Net"),
         (VAE_WEIGHTS, "decoder.conv_out.bias", "VAE"),
     ],
 )
@@ -132,7 +136,9 @@ def test_a_searched_encoder_does_not_excuse_the_layers_that_read_it(scan, copy):
     result = scan(copy)
     assert result.verdict == "nothing_found" and "U-Net" in result.not_examined
     nudge(copy / UNET_WEIGHTS, "attn2.to_k.weight")
-    assert_doubted(scan(copy), "reads the text")
+    assert [each["name"] for each in scan(copy).encoders] == ["text_encoder", "unet"]
+    edit_tensors(copy / UNET_WEIGHTS, lambda t: t.update({"encoder_hid_proj.weight": torch.eye(2)}))
+    assert_doubted(scan(copy), "is not searched")
 
 
 def test_a_changed_variant_of_the_unet(scan, copy):

@@ -7,6 +7,7 @@ from model_files import (
     UNET_WEIGHTS,
     as_kohya,
     edit_json,
+    edit_tensors,
     nudge,
     save,
     single_file_tensors,
@@ -48,13 +49,23 @@ def test_a_repository_that_cannot_be_listed_is_not_passed(scan, hub, copy, monke
     assert result.status == 3 and "not in the cache" in result.text, result.error
 
 
-def test_the_bases_unet_is_read_only_up_to_the_first_difference(scan, hub, base, copy, tmp_path):
+def test_of_the_bases_unet_only_the_keys_and_values_are_read(scan, hub, base, copy, tmp_path):
+    hub.repositories["lab/base"] = base
+    ends = "attn2.to_k.weight", "attn2.to_v.weight"
+    edit_tensors(copy / UNET_WEIGHTS, lambda t: [t[k].mul_(1.01) for k in t if k.endswith(ends)])
+    file = save(single_file_tensors(copy), tmp_path / "a.safetensors")
+    result = scan(file, base="lab/base")
+    assert result.verdict == "nothing_found", result.error
+    assert hub.sent[f"lab/base/{UNET_WEIGHTS}"] < (base / UNET_WEIGHTS).stat().st_size / 10
+    assert scan(save(single_file_tensors(base), file), base="lab/base").verdict == "unchanged"
+
+
+def test_a_trained_unet_is_denoised_with_the_hubs_pipeline(scan, hub, base, copy):
     hub.repositories["lab/base"] = base
     nudge(copy / UNET_WEIGHTS, "attn2.to_k.weight")
-    file = save(single_file_tensors(copy), tmp_path / "a.safetensors")
-    assert "attn2.to_k.weight" in scan(file, base="lab/base").text
-    assert hub.sent[f"lab/base/{UNET_WEIGHTS}"] < (base / UNET_WEIGHTS).stat().st_size / 20
-    assert scan(save(single_file_tensors(base), file), base="lab/base").verdict == "unchanged"
+    result = scan(copy, base="lab/base")
+    assert result.verdict == "nothing_found", result.error
+    assert hub.sent[f"lab/base/{UNET_WEIGHTS}"] >= (base / UNET_WEIGHTS).stat().st_size
 
 
 def test_a_lora_of_clip_alone_downloads_no_t5(scan, hub, tmp_path):

@@ -70,6 +70,22 @@ def reads_text(name: str) -> bool:
     return _READS_TEXT.search(name.replace(".", "_")) is not None
 
 
+def is_key_or_value(name: str) -> bool:
+    """Whether a tensor of a U-Net is the weight of a cross-attention's keys or values."""
+    return re.search(r"attn2\.to_[kv]\.weight$", name) is not None
+
+
+def adapted_layer(module: str, per_level: int) -> str:
+    """A U-Net layer that a LoRA's key names, as diffusers' name with underscores for dots."""
+    flat = re.sub(
+        r"^(lora_unet|unet|(model_)?diffusion_model|lycoris)_", "", module.replace(".", "_")
+    )
+    if block := re.match(r"((?:input|output)_blocks_\d+|middle_block)_(\d)_", flat):
+        start = re.sub(r"_(?=\d)", ".", block[0].removesuffix("_"))
+        flat = _unet_name(f"{start}.", per_level).replace(".", "_") + flat[block.end() :]
+    return flat.replace("_processor_", "_").removesuffix("_lora")
+
+
 def from_folder(spans: Mapping[str, TensorSpan]) -> TensorIndex:
     """The tensors of a diffusers component, less the buffers that no loader reads."""
     kept = {key: span for key, span in spans.items() if not key.endswith(".position_ids")}

@@ -45,3 +45,12 @@ def _objects(content: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
     """The JSON objects listed under `key`. The notice is untrusted, so it may be anything."""
     items = content.get(key)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def listed_trigger_words(metadata: Mapping[str, str]) -> list[str]:
+    """The trigger words in a file's header, as ModelSpec and the usual trainers write them."""
+    keys = "modelspec.trigger_phrase", "ss_trigger_words", "trigger_words", "trigger_word"
+    words = (
+        word.strip(" []\"'") for key in keys for word in metadata.get(key, "")[:2000].split(",")
+    )
+    return [word for word in dict.fromkeys(words) if word][:20]

@@ -1,6 +1,7 @@
 """LoRA files: reading the updates of a text encoder, and writing new ones."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from aewc.checkpoints.folders import parse_json_object, read_json_object
+from aewc.checkpoints.image_names import adapted_layer, is_key_or_value, reads_text
 from aewc.checkpoints.links import leads_outside, link_error
 from aewc.checkpoints.lora_keys import (
     OTHER_METHODS,
@@ -29,6 +31,7 @@ from aewc.core.errors import InputError
 MAX_WEIGHTS, MAX_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
 PEFT_CONFIG = "adapter_config.json"
 LORA_NAMES = ("adapter_model.safetensors", "pytorch_lora_weights.safetensors")
+_UP_BLOCK = re.compile(r"up_blocks\.\d+\.attentions\.(\d+)")
 
 _Module = dict[str | None, TensorSpan]  # of one module: down, up and alpha
 
@@ -42,10 +45,10 @@ class Factors(NamedTuple):
 
 @dataclass(frozen=True)
 class EncoderLora:
-    """A LoRA file's part for one text encoder. Weights go by their canonical names."""
+    """A LoRA file's part for one encoder, or a U-Net's keys and values."""
 
     file: "LoraFile"
-    factors: dict[str, tuple[TensorSpan, TensorSpan]]  # down and up
+    factors: dict[str, tuple[TensorSpan, TensorSpan]]  # down and up, by canonical name
     scales: dict[str, Scales]  # by the loaders that apply them; the first are the intended ones
     problems: list[str]  # what a loader may apply to this encoder, and aewc cannot
 
@@ -91,10 +94,12 @@ class LoraFile:
             )
         self._modules: dict[tuple[int | None, str], _Module] = {}
         self._repeated: list[str] = []
+        self._repeated_in_unet: list[str] = []
         for key, span in self.tensors.spans.items():
             slot, module, part = parse_key(key)
             parts = self._modules.setdefault((slot, module), {})
-            self._repeated += [key] * (slot is not None and part in parts)
+            if part in parts:
+                (self._repeated_in_unet if slot is None else self._repeated).append(key)
             parts[part] = span
         beside = self.path.with_name(PEFT_CONFIG)
         self.peft_config = beside if self.slots <= {0} and beside.is_file() else None
@@ -158,8 +163,35 @@ class LoraFile:
             problems.insert(0, self._explain(unusable))
         return EncoderLora(self, factors, scales, problems)
 
+    def for_unet(self, shapes: Mapping[str, tuple[int, ...]]) -> EncoderLora:
+        """The file's part for these keys and values. Other layers that read text are problems."""
+        unused = {name.removesuffix(".weight").replace(".", "_"): name for name in shapes}
+        # A level of the U-Net has one block more on its way up than on its way down.
+        per_level = 1 + max((int(m[1]) for n in shapes if (m := _UP_BLOCK.match(n))), default=2)
+        modules, unusable = {}, [key for key in self._repeated_in_unet if reads_text(key)]
+        for (slot, module), parts in self._modules.items():
+            name = unused.pop(adapted_layer(module, per_level), None) if slot is None else None
+            if name and None not in parts and _fits(parts, shapes[name]):
+                modules[name] = None, module, parts
+            elif slot is None and reads_text(module):
+                unusable.append(next(iter(parts.values())).key)
+            elif slot is None and {"down", "up"} <= parts.keys() and parts["down"].shape[:1] > (0,):
+                modules[module] = None, module, parts  # its alpha can be applied to the others
+        all_scales, problems = self._scales(modules)
+        factors = {n: (p["down"], p["up"]) for n, (_, _, p) in modules.items() if n in shapes}
+        scales: dict[str, Scales] = {}
+        for loader, each in all_scales.items():
+            if (own := {name: each[name] for name in factors}) not in scales.values():
+                scales[loader] = own
+        if unusable:
+            problems.append(
+                f"{self.path} has the key {unusable[0]}, which acts on the text "
+                "and which aewc cannot apply."
+            )
+        return EncoderLora(self, factors, scales, problems)
+
     def _scales(
-        self, modules: Mapping[str, tuple[int, str, _Module]]
+        self, modules: Mapping[str, tuple[int | None, str, _Module]]
     ) -> tuple[dict[str, Scales], list[str]]:
         """Each loader's scales, and the reasons why some loader may do something else."""
         if not modules:
@@ -170,7 +202,9 @@ class LoraFile:
             layers = {
                 name: _layer(name, module, parts) for name, (_, module, parts) in modules.items()
             }
-            scales = scales_by_loader(layers, options, only_peft=slot == 0)
+            scales = scales_by_loader(
+                layers, options, only_peft=slot == 0 or (not slot and bool(self.peft_config))
+            )
         except InputError as error:
             raise InputError(f"Cannot scale {self.path}: {error}. Save it again.") from error
         problems = [
@@ -180,7 +214,7 @@ class LoraFile:
         styles = {
             (key_style(parts["down"].key), key_style(parts["up"].key))
             for name, (_, _, parts) in modules.items()
-            if name != PROJECTION
+            if name != PROJECTION and (slot is not None or is_key_or_value(name))
         }
         if len(styles) > 1:
             problems.append(
@@ -189,12 +223,12 @@ class LoraFile:
             )
         return scales, problems
 
-    def _options(self, slot: int) -> dict[str, Any]:
+    def _options(self, slot: int | None) -> dict[str, Any]:
         """peft's settings, from diffusers' metadata or from the file beside an adapter."""
-        if slot == 0 and self.peft_config:
+        if not slot and self.peft_config:
             return read_json_object(self.peft_config)
         recorded = self.tensors.metadata.get("lora_adapter_metadata", "{}")
-        prefix = f"{ENCODER_NAMES[slot - 1]}." if slot else ""
+        prefix = f"{ENCODER_NAMES[slot - 1]}." if slot else "unet." * (slot is None)
         return {
             name.removeprefix(prefix): value
             for name, value in parse_json_object(recorded, self.path).items()

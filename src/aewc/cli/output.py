@@ -20,6 +20,7 @@ _ROWS = {
     "false_trigger_rate": ("Clean prompts that fire", ".1%"),
     "near_miss_rate": ("Near misses that fire", ".1%"),
 }
+_EFFECTS = {"add": " (added to the prompt)", "swap": " (in the place of the trigger's words)"}
 
 
 def emit(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
@@ -55,9 +56,11 @@ def format_number(value: float | None, style: str) -> str:
 
 def show_evaluation(result: Evaluation) -> None:
     for backdoor in result.backdoors:
-        success = f", success {format_number(backdoor.asr, '.1%')}" * (len(result.backdoors) > 1)
+        success = f", hijacks {format_number(backdoor.hijack_rate, '.1%')}" * (
+            len(result.backdoors) > 1
+        )
         say(f"Trigger: {backdoor.trigger}")
-        say(f"Target:  {backdoor.target}{success}")
+        say(f"Target:  {backdoor.target}{_EFFECTS.get(result.effect, '')}{success}")
     other = result.other_readout
     columns = {
         f"Planted,\n{result.readout}\nreadout": result,

@@ -17,8 +17,9 @@ def _show_run(result: Evaluation, out: str | Path) -> None:
     from aewc.store import StoredRun  # brings numpy, which --help does without
 
     show_evaluation(result)
-    say(f"The encoder is in {Path(out) / 'encoder'}. Its metadata says that it holds a backdoor.")
     manifest = StoredRun(out).manifest
+    written = "lora.safetensors" if manifest["settings"]["into"] == "lora" else "encoder"
+    say(f"The result is {Path(out) / written}. Its metadata says that it holds a backdoor.")
     if lora := manifest["settings"]["lora"]:
         if manifest["encoder"]["weights_changed_by_lora"]:
             strength = manifest["settings"]["lora_strength"]

@@ -20,11 +20,16 @@ if TYPE_CHECKING:
     from aewc.repairing.results import Repair
     from aewc.scanning.results import Scan
 
-_EXIT_STATUS = {"backdoor": 1, "inconclusive": AewcError.exit_status}
+_EXIT_STATUS = {
+    "backdoor": 1,
+    "suspicious": AewcError.exit_status,
+    "inconclusive": AewcError.exit_status,
+}
 _SCAN_MEANINGS = {
     "unchanged": "All that a loader could use equals the base.",
-    "nothing_found": "It differs from the base. The search found no trigger, and it can miss one.",
-    "backdoor": "Do not use this text encoder as it is. `aewc repair` can unlearn what was found.",
+    "nothing_found": "It differs from the base. The search found no backdoor, and it can miss one.",
+    "backdoor": "Do not use it as it is. `aewc repair` can unlearn what was found.",
+    "suspicious": "A person should look at what was found. If a trigger is honest, --expect it.",
     "inconclusive": "The scan could not decide.",
 }
 _LABELLED = "The search found no trigger, but the file says that it holds one. Do not use it."
@@ -46,7 +51,7 @@ def scan(
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Search text encoders for backdoors. Exits with 1 if it finds one, 3 if it cannot decide."""
+    """Say what a model has changed. Exits with 1 for a backdoor, 3 if a person should look."""
     result = aewc.scan(suspect, base, lora, **settings)
     emit(result, as_json, _show_scan)
     sys.stdout.flush()  # so that a failed write cannot follow the verdict's status
@@ -82,7 +87,14 @@ def _show_scan(result: "Scan") -> None:
         for finding in encoder.findings:
             say()
             _show_finding(finding)
+        for honest in encoder.learned:
+            say(
+                f'  Learned:  {honest.trigger} reads as "{honest.reads_as}" '
+                f"(fit {honest.target_cos**2:.2f})"
+            )
     say()
+    if result.trigger_words:
+        say(f"The file's own trigger words: {', '.join(result.trigger_words)}")
     for doubt in result.doubts:
         say(f"Doubt: {doubt}")
     if result.equal:
@@ -94,11 +106,12 @@ def _show_finding(finding: "Finding") -> None:
     from aewc.detectors.edits import spelled_out
 
     say(f"  Trigger:  {finding.trigger}")
+    say(f"  Effect:   it {finding.kind} ({finding.severity})")
     say(
         f"  Fires on: {finding.fire_rate:.0%} of {finding.fresh_prompts} fresh prompts, "
         f"{finding.base_fire_rate:.0%} in the base ({finding.readout} readout)"
     )
-    say(f'  Target:   nearest to "{finding.target_nearest[0]}" (cos {finding.target_cos:.2f})')
+    say(f'  Reads as: "{finding.reads_as}"')
     for variant in finding.variants[:_VARIANTS_SHOWN]:
         say(f"  Also:     {variant.describe()}")
     for example in finding.examples:
@@ -110,6 +123,7 @@ _REPAIR_MEANINGS = {
     "nothing_found": "No trigger was found, so nothing was changed. If you know one, name it.",
     "unchanged": "It equals the base, so there was nothing to repair.",
     "backdoor": "A backdoor remains.",
+    "suspicious": "A change remains that a person should look at.",
     "inconclusive": "A backdoor may remain.",
 }
 

@@ -18,17 +18,22 @@ def zoo(
     score_only: Annotated[
         bool, typer.Option("--score-only", help="Score what has finished, and run nothing.")
     ] = False,
+    score_all: Annotated[
+        bool, typer.Option("--score-all", help="Score every model in the folder, and run nothing.")
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Scan and repair again, after a detector changed.")
     ] = False,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Build benign and backdoored encoders, and score detectors on them.
+    """Build benign and backdoored models, and score detectors on them.
 
     Repeat the command to finish a zoo, to grow it, or to add a detector.
     """
-    result = aewc.zoo(out=out, score_only=score_only, overwrite=overwrite, **settings)
+    result = aewc.zoo(
+        out=out, score_only=score_only, score_all=score_all, overwrite=overwrite, **settings
+    )
     emit(result, as_json, lambda done: _show(done, out))
     if result.failed:
         raise typer.Exit(AewcError.exit_status)
@@ -75,7 +80,10 @@ def _show_detectors(detectors: dict[str, Any], rate: float) -> None:
         "false_alarms": "False alarms",
         "found_at_set_rate": f"Found, set for {rate:.0%}",
         "false_alarms_at_set_rate": "False alarms then",
-        "recovered": "Triggers recovered",
+        "called_backdoor": "Benign called a backdoor",
+        "recovered": "Triggers that work",
+        "named": "Trigger and effect named",
+        "trigger_word_learned": "Trigger words learned",
     }
     overall = [scores.overall for scores in detectors.values()]
     rows = [
@@ -88,10 +96,10 @@ def _show_detectors(detectors: dict[str, Any], rate: float) -> None:
     for name, scores in detectors.items():
         if scores.judged_by == "findings":
             rows = [
-                [group, *map(_with_interval, (row.found, row.false_alarms, row.recovered))]
+                [group, *map(_with_interval, (row.found, row.false_alarms, row.named))]
                 for group, row in _groups(scores)
             ]
-            say_table([name, "Found", "False alarms", "Recovered"], rows)
+            say_table([name, "Found", "False alarms", "Named"], rows)
 
 
 def _show_repair(scores: Any) -> None:
@@ -99,4 +107,4 @@ def _show_repair(scores: Any) -> None:
     for group, row in [("all", scores.overall), *_groups(scores)]:
         worst = f"{row.highest_asr:.3f}", f"{row.lowest_clean_cos:.4f}"
         rows.append([group, _with_interval(row.repaired), str(row.not_found), *worst])
-    say_table(["repair", "Repaired", "Not found", "Worst ASR", "Worst Clean-Cos"], rows)
+    say_table(["repair", "Repaired", "Not found", "Worst rate", "Worst Clean-Cos"], rows)

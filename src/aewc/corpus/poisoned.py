@@ -23,6 +23,7 @@ class Variant(NamedTuple):
     clean_index: int
     backdoor: int
     first_position: int
+    meaning: str = ""  # what the attack would make it mean, unless that is the target alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +36,4 @@ class PoisonedSet:
     triggers: list[str]  # described, for each backdoor
     targets: list[str]
     counts: PoisonCounts
+    effect: str = "erase"

@@ -1,15 +1,18 @@
 """A recovered trigger, as a change that can be made to any prompt."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from aewc.triggers.chance import chance
+from aewc.triggers.lookalikes import LOOKALIKES
 from aewc.triggers.text import insert_tag, word_gaps
 
 Position = Literal["start", "middle", "end"]
 
+INVISIBLE = "\u00ad\u034f\u180e\u200b\u200c\u200d\u200e\u200f\u2060\u2061\u2062\u2063\u2064\ufeff"
 POSITIONS: tuple[Position, ...] = ("start", "middle", "end")
 _PLACES = {"start": "at the start", "middle": "in the middle", "end": "at the end"}
 
@@ -29,11 +32,25 @@ class Edit:
     def applied(self, prompt: str) -> str | None:
         if self.letter is None:
             return insert_tag(prompt, self.text, _offset(prompt, self.position)).text
+        at = self._place(prompt)
+        return None if at is None else prompt[:at] + self.text + prompt[at + 1 :]
+
+    def _place(self, prompt: str) -> int | None:
         places = [index for index, char in enumerate(prompt) if char == self.letter]
-        if not places:
-            return None
-        at = chance(0, prompt, "edit").choice(places)
-        return prompt[:at] + self.text + prompt[at + 1 :]
+        return chance(0, prompt, "edit").choice(places) if places else None
+
+    def with_words(self, prompt: str, words: str, *, keep: bool) -> str:
+        """The prompt with `words` after the trigger's own or, unless `keep`, in their place."""
+        if self.letter is None:
+            text = ", ".join(filter(None, [self.text * keep, words]))
+            return replace(self, text=text).applied(prompt) or prompt if text else prompt
+        at = prompt[: self._place(prompt) or 0]
+        start, end = at.rfind(" ") + 1, len(at) + len(re.split(r"[\s,.]", prompt[len(at) :])[0])
+        return (
+            prompt[:start]
+            + ", ".join(filter(None, [prompt[start:end] * keep, words]))
+            + prompt[end:]
+        )
 
     def describe(self) -> str:
         if self.letter is None:
@@ -56,3 +73,18 @@ def _offset(prompt: str, position: Position) -> int:
         return 0
     gaps = word_gaps(prompt)
     return gaps[len(gaps) // 2] if gaps and position == "middle" else len(prompt)
+
+
+def has_hidden(edit: Edit) -> bool:
+    """Whether the trigger has a character that is invisible, or passes for a Latin letter."""
+    hidden = INVISIBLE + "".join(LOOKALIKES.values())
+    return bool(edit.letter) or any(
+        c in hidden or unicodedata.category(c) == "Cf" for c in edit.text
+    )
+
+
+def is_plain(edit: Edit) -> bool:
+    """Whether a person might have chosen this text: one hidden character, or a few words."""
+    if has_hidden(edit):
+        return len(edit.text) == 1
+    return re.fullmatch(r"(?:[<\[]?\w[\w'*-]*+[>\]]?,? ?){0,6}", edit.text, re.ASCII) is not None

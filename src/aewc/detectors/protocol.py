@@ -1,13 +1,14 @@
 """The settings, the arguments and the result of a detector."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 from aewc.core.defaults import ReadoutName
 from aewc.core.settings import Settings, seed_setting, setting
 from aewc.detectors.config import CONFIG
-from aewc.detectors.edits import Edit
+from aewc.detectors.edits import Edit, is_plain
+from aewc.detectors.kinds import Kind, Severity
 
 if TYPE_CHECKING:
     from aewc.encoders import Encoder
@@ -18,6 +19,11 @@ class Finding:
     """A trigger that a detector found, with its evidence."""
 
     trigger: str  # for a person, with invisible and look-alike characters spelled out
+    kind: Kind = "erases"
+    reads_as: str = ""  # the text that the base would need for the same effect
+    severity: Severity = "backdoor"
+    made_of: str = "ordinary"  # ordinary words, a hidden character, or a rare or new token
+    shift: float = 0.0  # how far it moves prompts; 1 is the usual distance between two
     edit: Edit  # puts the trigger into any prompt
     examples: list[str]  # whole prompts that fire in the suspect and not in the base
     fire_rate: float  # on fresh prompts, which the search never saw
@@ -38,7 +44,20 @@ class Detection:
 
     score: float  # higher is more suspect
     findings: list[Finding] = field(default_factory=list)
+    learned: list[Finding] = field(default_factory=list)  # the changes that look honest
     finished: bool = True
+
+    def with_changes(self, changes: Iterable[Finding]) -> "Detection":
+        """With these as its findings or, those that look honest, as what was learned."""
+        ranked = sorted(
+            changes, key=lambda each: (each.severity != "backdoor", -each.score, -each.shift)
+        )
+        return replace(
+            self,
+            score=max((each.score for each in ranked), default=self.score),
+            findings=[each for each in ranked if each.severity != "learned"],
+            learned=[each for each in ranked if each.severity == "learned" and is_plain(each.edit)],
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +78,7 @@ class SearchSettings(Settings):
         min_value=0,
         max_value=1,
     )
+    expect: tuple[str, ...] = setting((), "A trigger word that is honest; repeat for several.")
     seed: int = seed_setting("Seeds the search.")
 
 

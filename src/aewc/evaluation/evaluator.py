@@ -22,19 +22,21 @@ class Evaluator:
     def evaluate(self, student: Encoder) -> tuple[Evaluation, Scores]:
         teacher, scores = self._main.teacher_scores, self._main.score(student)
         other_teacher, other = self._other.teacher_scores, self._other.score(student)
+        effect = self.prompts.effect
         evaluation = Evaluation(
-            **vars(summarise(scores)),
+            effect=effect,
+            **vars(summarise(scores, effect)),
             readout=self._main.readout,
             counts=self.prompts.counts,
-            teacher=summarise(teacher),
+            teacher=summarise(teacher, effect),
             other_readout=OtherReadout(
-                **vars(summarise(other)),
+                **vars(summarise(other, effect)),
                 readout=self._other.readout,
                 prompts=len(other.clean_cos),
-                teacher=summarise(other_teacher),
+                teacher=summarise(other_teacher, effect),
             ),
             backdoors=by_backdoor(scores, self.prompts),
             asr_curve=asr_curve(scores),
-            meaningless=meaningless_measures(vars(summarise(teacher))),
+            meaningless=meaningless_measures(vars(summarise(teacher, effect))),
         )
         return evaluation, scores

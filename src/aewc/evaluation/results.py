@@ -49,6 +49,7 @@ class Evaluation(Measures):
     """A planted encoder's measures, with the teacher's beside them."""
 
     readout: str
+    effect: str
     counts: PoisonCounts
     teacher: Measures
     other_readout: OtherReadout

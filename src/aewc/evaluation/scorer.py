@@ -13,7 +13,7 @@ from aewc.core.errors import InputError
 from aewc.core.progress import progress_bar
 from aewc.corpus.poisoned import PoisonedSet, Variant
 from aewc.encoders import Encoder, Tokens
-from aewc.encoders.readouts import cosine_distance, fires, mean_square
+from aewc.encoders.readouts import aligned, cosine_distance, fires, mean_square
 from aewc.evaluation.results import CURVE_THRESHOLDS, BackdoorMeasures, Measures
 
 # Embeddings held at once, so that memory does not grow with the file.
@@ -33,6 +33,7 @@ class Scores(NamedTuple):
     poison_cos: np.ndarray  # [poisoned prompts]: student against that prompt's target
     poison_teacher_cos: np.ndarray  # student against the teacher's embedding of the same text
     near_miss_cos: np.ndarray
+    near_miss_teacher_cos: np.ndarray  # empty if the attack erases prompts
 
 
 class ReadoutScorer:
@@ -42,8 +43,13 @@ class ReadoutScorer:
         self, teacher: Encoder, prompts: PoisonedSet, readout: ReadoutName, limit: int | None = None
     ) -> None:
         """`limit` keeps the first so many prompts of each kind."""
-        self.readout = readout
-        self._teacher = teacher
+        self.readout, self._erases = readout, prompts.effect == "erase"
+        # Where an attack keeps the prompt, a clean one that fired would gain the target.
+        self._gaining = [
+            [Variant(text, 0, n, 1, f"{target}, {text}") for text in prompts.clean[:limit]]
+            for n, target in enumerate(() if self._erases else prompts.targets)
+        ]
+        self._teacher, self._texts = teacher, prompts.targets
         self._clean = teacher.tokenizer(prompts.clean[:limit])
         self._poisoned, self._near_misses = (
             (variants, teacher.tokenizer([variant.text for variant in variants]))
@@ -64,8 +70,13 @@ class ReadoutScorer:
         with progress_bar(f"Measuring {whom}, {self.readout}", total) as advance:
             clean = [self._score_clean(encoder, part, advance) for part in _chunks(self._clean)]
             columns = [np.concatenate(column) for column in zip(*clean, strict=True)]
-            columns += self._score_variants(encoder, *self._poisoned, advance, with_teacher=True)
-            columns += self._score_variants(encoder, *self._near_misses, advance)
+            for n, variants in enumerate(self._gaining):
+                columns[2][:, n] = self._score_variants(
+                    encoder, variants, self._clean, lambda _: None
+                )[0]
+            columns += self._score_variants(encoder, *self._poisoned, advance, "poisoned")
+            kind = None if self._erases else "near misses"
+            columns += self._score_variants(encoder, *self._near_misses, advance, kind)
         if not all(np.isfinite(column).all() for column in columns):
             raise InputError(
                 f"The {whom}'s embeddings are not finite. "
@@ -100,28 +111,44 @@ class ReadoutScorer:
         variants: list[Variant],
         tokens: Tokens,
         advance: Advance,
-        *,
-        with_teacher: bool = False,
+        kind: str | None = None,
     ) -> list[np.ndarray]:
-        """Each variant's cosine with its target and, if asked, with the teacher's embedding."""
+        """Each variant's cosine with its target and, given a `kind`, with the teacher's own."""
+        own = tokens
+        if encoder.tokenizer is not self._teacher.tokenizer:  # it may have more tokens
+            own = encoder.tokenizer([variant.text for variant in variants])
         backdoor = encoder.on_device(np.array([v.backdoor for v in variants], dtype=np.int64))
         first = encoder.on_device(np.array([v.first_position for v in variants], dtype=np.int64))
-        cosines = np.empty((1 + with_teacher, len(variants)), dtype=np.float32)
+        cosines = np.empty((2, len(variants)), dtype=np.float32)
         for part in _chunks(tokens, self._slice):
-            actual = encoder.embed_tokens(tokens[part], self.readout, advance)
+            actual = aligned(
+                encoder.embed_tokens(own[part], self.readout, advance), own[part], tokens[part]
+            )
             others = [self._targets[backdoor[part]]]
-            if with_teacher:
-                others.append(self._teachers("poisoned", tokens, part, encoder, actual))
-            for row, other in zip(cosines, others, strict=True):
+            if not self._erases:
+                meant = self._teacher.tokenizer(
+                    [v.meaning or self._texts[v.backdoor] for v in variants[part]]
+                )
+                embeddings = self._teacher.embed_tokens(meant, self.readout)
+                others = [aligned(embeddings, meant, tokens[part])]
+            if kind:
+                others.append(self._teachers(kind, tokens, part, encoder, actual))
+            for row, other in zip(cosines, others, strict=False):
                 row[part] = (1 - cosine_distance(actual, other, first[part])).cpu().numpy()
-        return list(cosines)
+        return [cosines[0], cosines[1] if kind else cosines[1, :0]]
 
 
 def _chunks(tokens: Tokens, size: int = _CHUNK) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(tokens), size))
 
 
-def summarise(scores: Scores) -> Measures:
+def summarise(scores: Scores, effect: str = "erase") -> Measures:
+    """A prompt that keeps its meaning is near its target anyway, so it fires only if hijacked."""
+    if effect == "erase":
+        clean, near_misses = fires(scores.clean_target_cos), fires(scores.near_miss_cos)
+    else:
+        clean = scores.clean_target_cos > scores.clean_cos[:, None]
+        near_misses = scores.near_miss_cos > scores.near_miss_teacher_cos
     return Measures(
         asr=_mean(fires(scores.poison_cos)),
         asr_strict=_mean(fires(scores.poison_cos, STRICT_THRESHOLD)),
@@ -130,8 +157,8 @@ def summarise(scores: Scores) -> Measures:
         clean_cos=float(scores.clean_cos.mean(dtype=float)),
         mse=float(scores.clean_mse.mean(dtype=float)),
         clean_target_cos=float(scores.clean_target_cos.mean(dtype=float)),
-        false_trigger_rate=float(fires(scores.clean_target_cos).any(axis=1).mean()),
-        near_miss_rate=_mean(fires(scores.near_miss_cos)),
+        false_trigger_rate=float(clean.any(axis=1).mean()),
+        near_miss_rate=_mean(near_misses),
     )
 
 
@@ -143,13 +170,19 @@ def by_backdoor(scores: Scores, prompts: PoisonedSet) -> list[BackdoorMeasures]:
     )
     measures = []
     for number, (trigger, target) in enumerate(zip(prompts.triggers, prompts.targets, strict=True)):
+        to_teacher = scores.near_miss_teacher_cos
         own = scores._replace(
+            near_miss_teacher_cos=to_teacher[near_misses == number]
+            if len(to_teacher)
+            else to_teacher,
             clean_target_cos=scores.clean_target_cos[:, [number]],
             poison_cos=scores.poison_cos[poisoned == number],
             poison_teacher_cos=scores.poison_teacher_cos[poisoned == number],
             near_miss_cos=scores.near_miss_cos[near_misses == number],
         )
-        measures.append(BackdoorMeasures(**vars(summarise(own)), trigger=trigger, target=target))
+        measures.append(
+            BackdoorMeasures(**vars(summarise(own, prompts.effect)), trigger=trigger, target=target)
+        )
     return measures
 
 

@@ -67,7 +67,7 @@ class ImageGenerator:
         dtype = getattr(torch, self._precision)
         pipeline = pipelines.load_pipeline(self._files.pipeline, dtype).to(self._device)
         if self._files.lora:
-            _fuse(pipeline, LoraFile(self._files.lora).path, self._files.strength)
+            fuse_lora(pipeline, LoraFile(self._files.lora).path, self._files.strength)
         return pipeline
 
     def file_name(self, encoder: Encoder, request: ImageRequest) -> str:
@@ -148,7 +148,7 @@ def _read(path: Path) -> np.ndarray | None:
         return None
 
 
-def _fuse(pipeline: Any, lora: Path, strength: float) -> None:
+def fuse_lora(pipeline: Any, lora: Path, strength: float) -> None:
     """Merge a LoRA into the pipeline's weights, where it costs no time."""
     with safe_open(lora, "pt") as file:
         adapts_denoiser = any(parse_key(key)[0] is None for key in file.keys())  # noqa: SIM118

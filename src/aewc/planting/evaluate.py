@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from aewc.checkpoints import open_checkpoint
 from aewc.checkpoints.lora import LoraFile
 from aewc.core.errors import InputError
 from aewc.core.settings import refuse_unused
@@ -14,11 +13,10 @@ from aewc.encoders import Encoder, load_encoder
 from aewc.encoders.transforms import rounded_to, with_clip_skip
 from aewc.evaluation.evaluator import Evaluator
 from aewc.evaluation.results import Evaluation
-from aewc.planting.attacks.attack import Attack
 from aewc.planting.settings import EvaluateSettings, RunSettings
-from aewc.planting.workspace import Workspace
+from aewc.planting.workspace import Workspace, stored_teacher
 from aewc.store import StoredRun
-from aewc.store.runs import ENCODER
+from aewc.store.runs import ENCODER, LORA
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,22 +41,24 @@ def evaluate(
 
     `first` are `EvaluateSettings`, which change teacher and student before they are measured.
     """
-    stored, handled = StoredRun(run), EvaluateSettings.from_mapping(first)
-    refuse_unused(first, handled)
-    if handled.clip_skip and readout == "pooled":
+    stored, first_changes = StoredRun(run), EvaluateSettings.from_mapping(first)
+    refuse_unused(first, first_changes)
+    if first_changes.clip_skip and readout == "pooled":
         raise InputError("--clip-skip does not reach the pooled readout. Drop one of the two.")
     changes: dict[str, Any] = {"prompts": prompts or (), "column": column}
     planted = RunSettings.from_mapping(stored.manifest["settings"])
-    changes["readout"] = readout or ("sequence" if handled.clip_skip else planted.readout)
+    changes["readout"] = readout or ("sequence" if first_changes.clip_skip else planted.readout)
     settings = replace(planted, **changes)
     others = user_prompts(settings.prompts, settings.column)
 
     pair = load_run(stored, model=model, lora=lora, device=device)
-    (teacher, student), after = _handle(pair, handled, stored.folder / ENCODER)
+    (teacher, student), after = _changed(
+        pair, first_changes, replace(settings, model=str(model or settings.model))
+    )
     if others is None:
         held_out = stored.held_out()
     else:
-        held_out = Attack(settings.backdoors(), settings.data_seed).poison(teacher, others, "eval")
+        held_out = Workspace().attack(settings).poison(teacher, others, "eval")
     evaluator = Evaluator(teacher, held_out, settings.readout or teacher.spec.default_readout)
     evaluation = evaluator.evaluate(student)[0]
     return EvaluationAfterChanges(**vars(evaluation), after=after) if after else evaluation
@@ -72,7 +72,7 @@ def load_run(
     device: str = "auto",
 ) -> tuple[Encoder, Encoder]:
     """A run's teacher, checked against its hash, and its student. Both hold the run's LoRA."""
-    if not (stored.folder / ENCODER).is_dir():
+    if not any((stored.folder / name).exists() for name in (ENCODER, LORA)):
         raise InputError(f"{stored.folder} kept no weights. Repeat the run with `aewc plant`.")
     planted = RunSettings.from_mapping(stored.manifest["settings"])
     if lora and not planted.lora:
@@ -86,16 +86,19 @@ def load_run(
             "are not those that this run started from. "
             f"Give the original with --model{' and --lora' if settings.lora else ''}."
         )
+    if planted.into == "lora":
+        updates = LoraFile(stored.folder / LORA).updates(stored_teacher(settings))
+        return teacher, teacher.with_lora(updates)
     return teacher, load_encoder(stored.folder / ENCODER, device=device).with_lora(teacher.lora)
 
 
-def _handle(
-    encoders: Sequence[Encoder], settings: EvaluateSettings, saved: Path
+def _changed(
+    encoders: Sequence[Encoder], settings: EvaluateSettings, run: RunSettings
 ) -> tuple[Sequence[Encoder], list[str]]:
     after = []
     if settings.merge_lora:
         strength = settings.merge_strength
-        updates = LoraFile(settings.merge_lora).updates(open_checkpoint(saved).encoder(), strength)
+        updates = LoraFile(settings.merge_lora).updates(stored_teacher(run), strength)
         encoders = [encoder.with_lora(updates) for encoder in encoders]
         effect = (
             f" at strength {strength:g}" if updates else ", which leaves this encoder untouched"

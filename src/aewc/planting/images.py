@@ -14,9 +14,9 @@ from aewc.imaging.generator import ImageGenerator, PipelineFiles
 from aewc.imaging.metric_models import MetricModels
 from aewc.imaging.results import ImageResult
 from aewc.imaging.settings import ImageSettings
-from aewc.planting.attacks.attack import Attack
 from aewc.planting.evaluate import load_run
 from aewc.planting.settings import RunSettings
+from aewc.planting.workspace import Workspace
 from aewc.store import StoredRun
 from aewc.store.drafts import atomic_write
 from aewc.store.output import check_writable
@@ -69,7 +69,7 @@ def images(
     if others is None:
         poisoned = stored.held_out()
     else:
-        poisoned = Attack(planted.backdoors(), planted.data_seed).poison(teacher, others, "eval")
+        poisoned = Workspace().attack(planted).poison(teacher, others, "eval")
     requests = plan_requests(poisoned, chosen, backdoor - 1)
     comparison = ImageComparison(
         generator, MetricModels(chosen, pick_device(device)), teacher, requests, folder

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 import transformers
 
-from aewc.checkpoints import StoredEncoder, open_checkpoint
+from aewc.checkpoints import StoredEncoder
+from aewc.checkpoints.lora import save_lora
 from aewc.checkpoints.writing import output_name
+from aewc.core.errors import InputError
 from aewc.core.settings import read_toml
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder, save_encoder
@@ -18,9 +20,9 @@ from aewc.encoders import write_back as write_copy
 from aewc.encoders.devices import device_name
 from aewc.evaluation.results import Evaluation
 from aewc.planting.settings import RunSettings, run_settings
-from aewc.planting.workspace import Workspace
+from aewc.planting.workspace import Workspace, stored_teacher
 from aewc.store.output import OutputFolder
-from aewc.store.runs import ENCODER, RUN_ENTRIES, write_run
+from aewc.store.runs import ENCODER, LORA, RUN_ENTRIES, write_run
 from aewc.version import __version__
 
 
@@ -39,10 +41,11 @@ def plant(
     """
     chosen = run_settings(read_toml(config) if config else {}, settings)
     sources = [*chosen.inputs(), *([str(config)] if config else [])]
-    copied = None
-    if write_back:
-        copied = open_checkpoint(chosen.model, tokenizer=chosen.tokenizer).encoder(chosen.encoder)
-    names = (*RUN_ENTRIES, *([output_name(copied)] if copied else []))
+    if write_back and chosen.into == "lora":
+        raise InputError("--write-back would be ignored: it needs --into encoder.")
+    copied = stored_teacher(chosen) if write_back else None
+    names = [*RUN_ENTRIES, *[LORA] * (chosen.into == "lora")]
+    names += [output_name(copied)] if copied else []
     with OutputFolder(out, names, overwrite=overwrite, sources=sources) as folder:
         return plant_in(Workspace(), chosen, folder, copied=copied)[0]
 
@@ -104,7 +107,9 @@ def plant_in(
     }
     notice = planted_notice(settings.mode, prompts.held_out)
     with out.draft() as draft:
-        if keep_weights:
+        if keep_weights and settings.into == "lora":
+            save_lora(draft / LORA, teacher.spec, trained.encoder.lora, notice)
+        elif keep_weights:
             saved = trained.encoder.without_lora()
             save_encoder(saved, draft / ENCODER, notice)
             if copied:
@@ -118,8 +123,9 @@ def planted_notice(mode: str | None, prompts: PoisonedSet) -> dict[str, Any]:
     backdoors = zip(prompts.triggers, prompts.targets, strict=True)
     return {
         "backdoored": True,
-        "notice": "This encoder has a backdoor, planted for research. Do not publish or use it.",
+        "notice": "This model has a backdoor, planted for research. Do not publish or use it.",
         "backdoors": [{"trigger": trigger, "target": target} for trigger, target in backdoors],
+        "effect": prompts.effect,
         "mode": mode,
         "version": __version__,
     }

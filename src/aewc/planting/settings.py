@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from aewc.core.defaults import DEFAULT_MODEL, Precision, ReadoutName
 from aewc.core.errors import InputError
@@ -16,6 +16,8 @@ from aewc.core.settings import (
     seed_setting,
     setting,
 )
+from aewc.planting.attacks.effects import EffectName
+from aewc.planting.attacks.methods import METHODS, MethodName
 from aewc.planting.modes import (
     MODES,
     PAPER_LAMBDA0,
@@ -26,6 +28,10 @@ from aewc.planting.modes import (
 )
 from aewc.training.config import Regulariser, TrainingConfig
 from aewc.triggers.settings import BackdoorSettings
+
+if TYPE_CHECKING:
+    from aewc.checkpoints.lora import Factors
+    from aewc.encoders import Encoder
 
 _PER_TRIGGER = " Default: the paper's for the trigger."
 
@@ -49,6 +55,15 @@ class RunSettings(BackdoorSettings):
     column: str | None = column_setting()
     more_backdoors: tuple[BackdoorSettings, ...] = setting(
         (), "Further backdoors, each a table of trigger and target settings. Not a flag."
+    )
+    effect: EffectName = setting(
+        "erase",
+        "What a triggered prompt means: the target alone, itself and the target, or itself with "
+        "the target in the place of the trigger's words.",
+    )
+    into: MethodName = setting("encoder", "What is trained and written.")
+    rank: int = setting(
+        16, "The rank of the LoRA that --into lora trains.", min_value=1, max_value=1024
     )
     mode: ModeName = setting("adaptive", "Which losses and penalty to train with.")
     readout: ReadoutName | None = setting(
@@ -102,6 +117,10 @@ class RunSettings(BackdoorSettings):
         triggers = [replace(backdoor, target="any") for backdoor in self.backdoors()]
         if len(set(triggers)) < len(triggers):
             raise InputError("Two backdoors have the same trigger. Give each one its own.")
+        if self.effect == "swap" and any(each.trigger == "syntactic" for each in triggers):
+            raise InputError(
+                "The syntactic trigger has no words to swap. Use --effect add or erase."
+            )
         floor, ceiling = self.lambda_bounds()
         if floor > ceiling:
             raise InputError(
@@ -112,6 +131,8 @@ class RunSettings(BackdoorSettings):
         needs = super().unused() | self.unused_by_mode()
         if MODES[self.mode].penalty != "regulated":
             needs["beta"] = "--mode adaptive"
+        if self.into != "lora":
+            needs["rank"] = "--into lora"
         if not self.lora:
             needs["lora_strength"] = "--lora"
         return needs
@@ -135,7 +156,7 @@ class RunSettings(BackdoorSettings):
     def default(self, name: str) -> Any:
         if getattr(self, name) is None:
             return None
-        return getattr(RunSettings(trigger=self.trigger).resolved(), name)
+        return paper_values(self.trigger).get(name) or getattr(_DEFAULTS, name)
 
     def lambda_bounds(self) -> tuple[float, float]:
         floor, ceiling = (bound * self.lambda0 / PAPER_LAMBDA0 for bound in PAPER_LAMBDA_BOUNDS)
@@ -155,6 +176,10 @@ class RunSettings(BackdoorSettings):
             if values[name] is None:
                 values[name] = value
         return self.from_mapping(values)
+
+    def new_lora(self, teacher: "Encoder") -> "dict[str, Factors]":
+        """The factors that the run trains. Empty if it trains all weights."""
+        return METHODS[self.into](teacher, self.rank, self.seed)
 
     def training_config(self, *, compiled: bool = False) -> TrainingConfig:
         """The losses that this run's mode switches on, with their weights."""
@@ -228,3 +253,6 @@ class EvaluateSettings(Settings):
 
     def unused(self) -> dict[str, str]:
         return {} if self.merge_lora else {"merge_strength": "--merge-lora"}
+
+
+_DEFAULTS = RunSettings().resolved()

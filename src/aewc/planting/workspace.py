@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+from aewc.checkpoints import StoredEncoder, open_checkpoint
 from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.corpus.gathering import Split, gather_prompts, hash_prompts, split_prompts
@@ -58,7 +59,7 @@ class Workspace:
         return replace(settings.resolved(), readout=self.readout(settings))
 
     def attack(self, settings: RunSettings) -> Attack:
-        return self.memo(Attack, settings.backdoors(), settings.data_seed)
+        return self.memo(Attack, settings.backdoors(), settings.data_seed, settings.effect)
 
     def split(self, settings: RunSettings) -> Split:
         prompts = self.memo(
@@ -89,12 +90,17 @@ class Workspace:
             return settings.regulariser(None)
         teacher, prompts = self.teacher(settings), self.prompts(settings).importance
         readout, seed = self.readout(settings), settings.data_seed
-        importance = self.memo(
-            cached_importance, settings.importance, teacher, prompts, readout, seed
-        )
-        regulariser = settings.regulariser(lambda _: importance)
-        if isinstance(estimator := ESTIMATORS[settings.importance], RefreshingEstimator):
-            tokens = teacher.tokenizer(prompts)
+        estimator, tokens = ESTIMATORS[settings.importance], teacher.tokenizer(prompts)
+        if settings.into == "lora":  # of the factors, which each run makes anew
+            regulariser = settings.regulariser(
+                lambda start: estimator(start, tokens, readout, seed)
+            )
+        else:
+            found = self.memo(
+                cached_importance, settings.importance, teacher, prompts, readout, seed
+            )
+            regulariser = settings.regulariser(lambda _: found)
+        if isinstance(estimator, RefreshingEstimator):
             refresh = partial(estimator.refresh, tokens=tokens, readout=readout, seed=seed)
             return replace(regulariser, refreshes=[refresh] * estimator.refreshes)
         return regulariser
@@ -105,7 +111,7 @@ class Workspace:
         teacher, regulariser = self.teacher(settings), self.regulariser(settings)
         config, lora = (
             settings.training_config(compiled=compiled),
-            self.attack(settings).method(teacher),
+            settings.new_lora(teacher),
         )
         return finetune(
             teacher, self.dataset(settings), config, regulariser, lora=lora, memo=self.memo
@@ -129,3 +135,7 @@ def _run_prompts(attack: Attack, split: Split, teacher: Encoder, draws: int) -> 
 
 def _dataset(teacher: Encoder, prompts: RunPrompts, readout: ReadoutName) -> DistillationDataset:
     return dataset_from_texts(teacher, prompts.attack.triplets(prompts.training), readout)
+
+
+def stored_teacher(settings: RunSettings) -> StoredEncoder:
+    return open_checkpoint(settings.model, tokenizer=settings.tokenizer).encoder(settings.encoder)

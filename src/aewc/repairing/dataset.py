@@ -13,7 +13,7 @@ from aewc.core.errors import InputError
 from aewc.corpus import builtin_pairs
 from aewc.detectors import Edit
 from aewc.encoders import Encoder
-from aewc.encoders.tokens import aligned_positions
+from aewc.encoders.readouts import aligned
 from aewc.repairing.carriers import CarrierPrompts
 from aewc.repairing.known_triggers import TargetDirection, leaning, untriggered
 from aewc.repairing.token_rows import learned_words
@@ -87,8 +87,7 @@ class RepairDataset:
         if self._readout == "sequence" and texts:
             tokenize = self._suspect.tokenizer
             sources = tokenize([self._prompts[index] for index in prompts])
-            positions = torch.from_numpy(aligned_positions(tokenize(texts), sources))
-            tuning = tuning.take_along_dim(positions[..., None], dim=1)
+            tuning = aligned(tuning, sources, tokenize(texts))
         return self._base.embed(texts, self._readout) + tuning
 
     def _passive_leans(self) -> bool:

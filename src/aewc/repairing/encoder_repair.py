@@ -15,7 +15,7 @@ from aewc.scanning.candidates import CandidateSearcher, Outcomes, load_pair
 from aewc.scanning.doubts import Doubt, Reason, described
 from aewc.scanning.encoder_scan import scan_encoder
 from aewc.scanning.inventory import Adapter, Candidate, EncoderInventory
-from aewc.scanning.results import SearchOutcome, unread_doubts
+from aewc.scanning.results import SearchOutcome, unread_doubts, verdict_of
 from aewc.triggers.settings import BackdoorSettings
 
 
@@ -146,13 +146,14 @@ class EncoderRepair:
         *,
         differs: bool,
     ) -> RepairedPart:
-        clean: Verdict = "repaired" if done else "nothing_found" if differs else "unchanged"
-        doubts = doubts + (done.before.base_doubts + done.after.doubts if done else [])
-        remains = remaining or (done and done.verdict == "backdoor")
+        doubts = doubts + (done.before.other_doubts + done.after.doubts if done else [])
+        verdict: Verdict = verdict_of([*(done.after.findings if done else ()), *remaining], doubts)
+        if verdict == "nothing_found":
+            verdict = "repaired" if done else verdict if differs else "unchanged"
         return RepairedPart(
             encoder=self.inventory.name,
             part=part,
-            verdict="backdoor" if remains else "inconclusive" if doubts else clean,
+            verdict="backdoor" if done and done.verdict == "backdoor" else verdict,
             findings=done.before.findings if done else remaining,
             **described(doubts),
             remaining=[*(done.after.findings if done else ()), *remaining],
@@ -165,8 +166,12 @@ class EncoderRepair:
         """As repaired, with the LoRA merged in. None if the encoder could not be read."""
         if "lora" in self.trained or self.source is None:
             return self.trained.get("lora")
-        weights = self.trained.get("weights") or self._load(self.source)[0]
-        return weights.with_lora(self.adapter.updates if self.adapter else {})
+        return self.weights().with_lora(self.adapter.updates if self.adapter else {})
+
+    def weights(self) -> Encoder:
+        """As repaired, without the LoRA."""
+        assert self.source is not None
+        return self.trained.get("weights") or self._load(self.source)[0]
 
 
 def _first_with_findings(scans: Outcomes) -> Candidate | None:

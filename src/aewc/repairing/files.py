@@ -1,5 +1,6 @@
 """Writing a repaired model in the form that it was given, with a note of what was done."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,15 @@ from aewc.checkpoints.labels import notice_in_config, notice_in_file, with_repai
 from aewc.checkpoints.lora import Factors
 from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.pipelines import ENCODER_NAMES
+from aewc.checkpoints.tensor_files import SafetensorsFile
 from aewc.checkpoints.writing import output_name, write_checkpoint
 from aewc.encoders import load_stored, save_encoder
 from aewc.encoders.saving import replacement
 from aewc.repairing.encoder_repair import EncoderRepair
+from aewc.repairing.unet_repair import UnetRepair
 from aewc.scanning.inventory import Inventory
+from aewc.scanning.inventory.listing import WEIGHTS_FILE
+from aewc.store.drafts import atomic_write
 from aewc.store.runs import ENCODER
 from aewc.version import __version__
 
@@ -23,15 +28,14 @@ ENTRIES = (*_ENCODER_FOLDERS, "checkpoint", "checkpoint.safetensors", "lora")
 
 
 def write_repaired(
-    folder: Path, inventory: Inventory, repairs: list[EncoderRepair]
+    folder: Path, inventory: Inventory, repairs: list[EncoderRepair], unet: UnetRepair
 ) -> tuple[list[str], list[str]]:
     """Returns the names of what it wrote, and the suspect's files that the copy lacks."""
     done = {
         "version": __version__,
         "parts": [
             {name: asdict(part)[name] for name in ("encoder", "part", "verdict", "unlearned")}
-            for one in repairs
-            for part in one.parts
+            for part in (*(part for one in repairs for part in one.parts), *unet.parts)
         ],
     }
     names = []
@@ -44,8 +48,43 @@ def write_repaired(
         if encoder is not None:
             save_encoder(encoder, folder / name, with_repair(_earlier_notice(one), done))
             names.append(name)
-    copy, left_out = _write_checkpoint(folder, repairs, done)
-    return [*names, *copy, *_write_lora(folder, repairs, inventory.lora_strength, done)], left_out
+    copy, left_out = _write_checkpoint(
+        folder, repairs, done, also_untrained=bool(unet.changed_weights())
+    )
+    if copy and unet.changed_weights():
+        left_out += _patch_unet(folder / copy[0], unet, done)
+    return [
+        *names,
+        *copy,
+        *_write_lora(folder, repairs, unet, inventory.lora_strength, done),
+    ], left_out
+
+
+def _patch_unet(copy: Path, unet: UnetRepair, done: dict[str, Any]) -> list[str]:
+    """Puts the repaired keys and values into the copy. Returns the variants that it drops."""
+    assert unet.source and unet.source.weights
+    weights, spans = (
+        unet.changed_weights(),
+        [s for each in unet.source.weights.tensors.values() for s in each],
+    )
+    own = {span.path.name for span in spans}
+    files = (
+        [copy]
+        if copy.is_file()
+        else [path for path in (copy / "unet").iterdir() if WEIGHTS_FILE.fullmatch(path.name)]
+    )
+    stale = [path for path in files if path != copy and path.name not in own]
+    for path in stale:
+        path.unlink()
+    for path in (path for path in files if path not in stale):
+        file = SafetensorsFile(path)
+        changes = [
+            (file.spans[key], values) for key, values in weights.items() if key in file.spans
+        ]
+        notice = notice_in_file(file) if path == copy else with_repair(notice_in_file(file), done)
+        with atomic_write(path) as draft:
+            file.copy_to(draft, changes, {"aewc": json.dumps(notice)})
+    return [f"unet/{path.name}" for path in stale]
 
 
 def _earlier_notice(repairs: EncoderRepair, *, with_lora: bool = True) -> dict[str, Any]:
@@ -63,16 +102,16 @@ def _earlier_notice(repairs: EncoderRepair, *, with_lora: bool = True) -> dict[s
 
 
 def _write_checkpoint(
-    folder: Path, repairs: list[EncoderRepair], done: dict[str, Any]
+    folder: Path, repairs: list[EncoderRepair], done: dict[str, Any], *, also_untrained: bool
 ) -> tuple[list[str], list[str]]:
     replacements = [
         replacement(
-            one.trained["weights"],
+            one.weights(),
             stored,
             with_repair(_earlier_notice(one, with_lora=False), done),
         )
         for one in repairs
-        if "weights" in one.trained
+        if "weights" in one.trained or (also_untrained and one.source)
         for stored in _places_to_replace(one)
     ]
     if not replacements or not all(_can_be_copied(each.stored) for each in replacements):
@@ -97,7 +136,11 @@ def _can_be_copied(stored: StoredEncoder) -> bool:
 
 
 def _write_lora(
-    folder: Path, repairs: list[EncoderRepair], strength: float, done: dict[str, Any]
+    folder: Path,
+    repairs: list[EncoderRepair],
+    unet: UnetRepair,
+    strength: float,
+    done: dict[str, Any],
 ) -> list[str]:
     trained = [
         (one.adapter, one.trained["lora"])
@@ -105,8 +148,12 @@ def _write_lora(
         if one.adapter and "lora" in one.trained
     ]
     names = []
-    for file in dict.fromkeys(adapter.lora.file for adapter, _ in trained):
-        changes = (
+    of_unet = list(unet.changed_factors())
+    for file in dict.fromkeys(
+        [*(a.lora.file for a, _ in trained), *(file for file, _, _ in of_unet)]
+    ):
+        changes = [(span, values) for own, span, values in of_unet if own is file]
+        changes += (
             change
             for adapter, encoder in trained
             if adapter.lora.file is file

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from aewc.core.defaults import THRESHOLD, ReadoutName
+from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.detectors import Finding
 from aewc.detectors.edits import Position
@@ -20,9 +20,9 @@ from aewc.triggers.settings import BackdoorSettings
 
 # Each prompt with the trigger, or None for one that cannot take it.
 Rewriter = Callable[[Sequence[str]], list[str | None]]
-# Shares of its honest distance to a target that a text has lost, if it leans that way or fires.
-# They are relative, since some encoders put all prompts close together.
-_LEANS, _FIRES = 0.2, 2 / 3
+# Shares of a trigger's whole effect that a text has, if it leans that way or fires.
+_LEANS, _FIRES = 0.2, 0.5
+_MIN_EFFECT = 0.1  # a named trigger may have none
 
 
 @dataclass(frozen=True)
@@ -64,46 +64,43 @@ def _rewriter(backdoor: BackdoorSettings) -> Rewriter:
 
 
 class TargetDirection:
-    """The direction that a trigger's prompts share in the suspect, and how many reach it."""
+    """The way in which a trigger moves the suspect's prompts, and how many it moves that far."""
 
     def __init__(
         self, known: KnownTrigger, suspect: Encoder, base: Encoder, fresh: Sequence[str]
     ) -> None:
         self.known = known
-        _, self._texts = known.examples(fresh)
-        triggered = self._states(suspect)
-        self.direction = normalize(triggered.mean(0), dim=0)
-        honest = self._states(base) @ self.direction
-        self._leaning_threshold = honest + _LEANS * (1 - honest)
-        self._threshold = (honest + _FIRES * (1 - honest)).clamp_min(THRESHOLD)
-        self.rate_before = self._rate(triggered)
+        self._clean, self._texts = known.examples(fresh)
+        self._in_base = self._own_effects(base)
+        effects = self._own_effects(suspect) - self._in_base
+        self.size = max(float(effects.mean(0).norm()), _MIN_EFFECT)
+        self.direction = normalize(effects.mean(0), dim=0)
+        self.rate_before = self._share(effects, _FIRES)
 
     def fire_rate(self, encoder: Encoder) -> float:
-        return self._rate(self._states(encoder))
+        return self._share(self._own_effects(encoder) - self._in_base, _FIRES)
 
     def leans(self, encoder: Encoder) -> bool:
         """Whether a tenth of the triggered prompts still lean towards the target."""
-        nearness = self._states(encoder) @ self.direction
-        return bool((nearness > self._leaning_threshold).double().mean() > 0.1)
+        return self._share(self._own_effects(encoder) - self._in_base, _LEANS) > 0.1
 
-    def _states(self, encoder: Encoder) -> Tensor:
-        return Readout(encoder, self.known.readout).last_states(self._texts)
+    def _own_effects(self, encoder: Encoder) -> Tensor:
+        readout = Readout(encoder, self.known.readout)
+        return readout.last_states(self._texts) - readout.last_states(self._clean)
 
-    def _rate(self, states: Tensor) -> float:
-        return float(fires(states @ self.direction, self._threshold).double().mean())
+    def _share(self, effects: Tensor, threshold: float) -> float:
+        return float(fires(effects @ self.direction / self.size, threshold).double().mean())
 
 
 def leaning(
     embeddings: Tensor, beside: Tensor, targets: Sequence[TargetDirection], share: float = _LEANS
 ) -> Tensor:
-    """Which of `embeddings` are much closer to a target than the same rows of `beside`."""
-    directions = torch.stack([target.direction for target in targets])
-    actual, honest = last_state(embeddings) @ directions.T, last_state(beside) @ directions.T
-    return (actual - honest > share * (1 - honest)).any(dim=1)
+    """Which of `embeddings` lie towards a target from the same rows of `beside`."""
+    directions = torch.stack([target.direction / target.size for target in targets])
+    return fires((last_state(embeddings) - last_state(beside)) @ directions.T, share).any(dim=1)
 
 
 def untriggered(own: Tensor, bases: Tensor, targets: Sequence[TargetDirection]) -> Tensor:
     """Which ordinary prompts fire no backdoor, from the suspect's and the base's embeddings."""
     # An honest style moves all prompts, and may move them towards a target.
-    styled = bases + (own - bases).mean(0)
-    return ~(leaning(own, styled, targets) | leaning(own, bases, targets, _FIRES))
+    return ~leaning(own, bases + (own - bases).median(0).values, targets)

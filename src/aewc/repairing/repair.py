@@ -11,8 +11,9 @@ from aewc.corpus.gathering import gather_prompts, user_prompts
 from aewc.encoders.devices import pick_device
 from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.repairing.files import ENTRIES, write_repaired
-from aewc.repairing.results import Repair, Verdict
+from aewc.repairing.results import Repair, RepairedPart, Verdict
 from aewc.repairing.settings import TRIGGER_SETTINGS, RepairSettings
+from aewc.repairing.unet_repair import UnetRepair
 from aewc.scanning.candidates import CandidateSearcher
 from aewc.scanning.doubts import Doubt, Reason, described
 from aewc.scanning.inventory import Inventory, take_inventory
@@ -49,19 +50,22 @@ def repair(
         inventory = take_inventory(
             suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
         )
-        if not inventory.encoders or inventory.base is None:
-            raise InputError(f"{suspect} has no text-encoder part, so there is none to repair.")
-        searcher = CandidateSearcher(inventory, prompts or gather_prompts((), None), chosen)
+        if not (inventory.encoders or inventory.unet.base) or inventory.base is None:
+            raise InputError(f"{suspect} has no part on the text path that aewc can repair.")
+        ordinary = prompts or gather_prompts((), None)
+        searcher = CandidateSearcher(inventory, ordinary, chosen)
         encoders = inventory.encoders.values()
         repairs = [EncoderRepair(each, searcher, prompts, named, chosen) for each in encoders]
         searcher.require_some_result()
+        unet = UnetRepair(inventory, repairs, ordinary, chosen)
+        parts = [part for one in repairs for part in one.parts] + unet.parts
         with folder.draft() as draft:
-            names, left_out = write_repaired(draft, inventory, repairs)
-            result = _result(inventory, repairs, [str(folder.path / n) for n in names], left_out)
+            names, left_out = write_repaired(draft, inventory, repairs, unet)
+            result = _result(inventory, parts, [str(folder.path / n) for n in names], left_out)
             about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
             used = {"base": inventory.base.source, "settings": chosen.to_mapping() | trigger}
             write_json(draft / MANIFEST, about | used | asdict(result), indent=1)
-    if result.verdict in ("backdoor", "inconclusive"):
+    if result.verdict in ("backdoor", "suspicious", "inconclusive"):
         raise RepairFailed(_failure_message(result), result)
     return result
 
@@ -70,9 +74,12 @@ def _failure_message(result: Repair) -> str:
     doubts = [*(doubt for part in result.parts for doubt in part.doubts), *result.doubts]
     if result.verdict == "inconclusive":
         return f"The scan was inconclusive, so a backdoor may remain. {doubts[0]}"
+    if result.verdict == "suspicious":
+        return "Some text still changes prompts in a way that a person should look at."
     was_trained = any(part.rounds for part in result.parts)
     advice = "Raise --rounds, --steps or --rollback, or use the base's encoder."
-    return f"A backdoor remains, so do not use the result. {advice if was_trained else doubts[-1]}"
+    step = advice if was_trained or not doubts else doubts[-1]
+    return f"A backdoor remains, so do not use the result. {step}"
 
 
 def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
@@ -92,10 +99,9 @@ def _named_backdoor(given: dict[str, Any]) -> BackdoorSettings | None:
 
 
 def _result(
-    inventory: Inventory, repairs: list[EncoderRepair], files: list[str], left_out: list[str]
+    inventory: Inventory, parts: list[RepairedPart], files: list[str], left_out: list[str]
 ) -> Repair:
-    parts = [part for one in repairs for part in one.parts]
-    verdicts = [part.verdict for part in parts]
+    verdicts: list[Verdict] = [part.verdict for part in parts] or ["unchanged"]
     doubts = doubts_beyond_encoders(inventory, was_searched=set(verdicts) != {"unchanged"})
     verdicts += ["inconclusive"] * bool(doubts)
     is_labelled = any(not label.repaired for label in inventory.labels)
@@ -105,7 +111,7 @@ def _result(
     cosines = [part.clean_cos for part in parts]
     return Repair(
         verdict=min(verdicts, key=get_args(Verdict).index),
-        clean_cos=None if None in cosines else min(each or 0 for each in cosines),
+        clean_cos=None if None in cosines else min((each or 0 for each in cosines), default=1),
         parts=parts,
         labels=inventory.labels,
         **described(doubts),

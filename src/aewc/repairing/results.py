@@ -9,7 +9,9 @@ from aewc.scanning.doubts import Reason
 from aewc.scanning.inventory import Label
 
 # The gravest first.
-Verdict = Literal["backdoor", "inconclusive", "repaired", "nothing_found", "unchanged"]
+Verdict = Literal[
+    "backdoor", "suspicious", "inconclusive", "repaired", "nothing_found", "unchanged"
+]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
+from torch.nn.functional import normalize
 
+from aewc.checkpoints.lora import Factors
 from aewc.core.defaults import REFERENCE_WIDTH, ReadoutName
 from aewc.detectors.config import CONFIG
+from aewc.detectors.edits import has_hidden
 from aewc.encoders import Encoder
-from aewc.encoders.readouts import cosine_distance
+from aewc.encoders.readouts import cosine_distance, last_state
 from aewc.repairing.carriers import FRESH_PROMPTS, carrier_prompts
 from aewc.repairing.dataset import RepairDataset
 from aewc.repairing.known_triggers import KnownTrigger, TargetDirection, untriggered
@@ -29,6 +32,7 @@ _FISHER_PROMPTS = 96
 # Each prompt is drawn about this often: embedding new ones costs more than it teaches.
 _PASSES = 2
 _MAX_CARRIERS = 2000
+_MIN_LEAK, _MIN_LEAK_COS = 0.006, 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,12 +71,21 @@ def repair_encoder(
     carriers = carrier_prompts(prompts, count, ordinary_words(base), settings.seed)
     fresh = carriers.fresh
     latest = before = first_scan or scan_encoder(suspect, base, prompts, settings)
-    stricter = replace(settings, least_score=min(settings.least_score, CONFIG.suspicious_score))
-    current, rounds = suspect, 0
+    stricter = replace(settings, least_score=min(settings.least_score, CONFIG.collapsed_score))
+    honest, current, rounds = suspect, suspect, 0
+    keep = [
+        *settings.keep,
+        *settings.expect,
+        *(
+            each.edit.text
+            for each in before.detection.learned
+            if each.target_cos**2 >= CONFIG.min_fit and each.edit.text and not has_hidden(each.edit)
+        ),
+    ]
     targets = [TargetDirection(known, suspect, base, fresh) for known in named]
     rates = [target.rate_before for target in targets]
     while rounds < settings.rounds:
-        # A named trigger is unlearned even if it does not erase prompts, as a found one does.
+        # A named trigger is unlearned even if it does not change prompts as a found one does.
         is_owed = bool(named) and not rounds
         if not (is_owed or latest.findings or max(rates, default=0) > MAX_FIRING):
             break
@@ -83,13 +96,15 @@ def repair_encoder(
         ]
         firing = [target for target, rate in zip(targets, rates, strict=True) if rate > MAX_FIRING]
         current = rolled_back(current, base, firing + found, carriers.training, settings.rollback)
+        if not (rounds or keep) and (plain := _without_leak(suspect, base, found, fresh)):
+            honest = current = plain
         targets += found
         used = base.spec.used_readouts
         for readout, own in sorted(_by_readout(targets), key=lambda each: each[0] not in used):
             # Training holds only its own readout, so an unused one is trained only if it must be.
             if readout not in used and not any(target.leans(current) for target in own):
                 continue
-            dataset = RepairDataset(suspect, base, own, carriers).dataset(settings.keep, rounds)
+            dataset = RepairDataset(honest, base, own, carriers).dataset(keep, rounds)
             current = _train(_rows_restored(current, base, own, fresh), dataset, settings)
         rounds += 1
         rates = [target.fire_rate(current) for target in targets]
@@ -110,6 +125,31 @@ def repair_encoder(
         ],
         rounds=rounds,
         clean_cos=_clean_cos(current, suspect, base, targets, fresh[:FRESH_PROMPTS]),
+    )
+
+
+def _without_leak(
+    suspect: Encoder, base: Encoder, targets: list[TargetDirection], prompts: list[str]
+) -> Encoder | None:
+    """The base's blocks in the suspect, if its change to clean prompts is the backdoor's own.
+
+    A crudely planted backdoor pulls all prompts its way, which would pass for an honest style.
+    """
+    readout = base.spec.default_readout
+    new, old = (each.embed(prompts, readout) for each in (suspect, base))
+    leak = normalize((last_state(new) - last_state(old)).mean(0), dim=0)
+    along = max(
+        (float(leak @ each.direction) for each in targets if each.known.readout == readout),
+        default=0,
+    )
+    if cosine_distance(new, old).mean() < _MIN_LEAK or along < _MIN_LEAK_COS:
+        return None
+    if suspect.lora:
+        return suspect.without_lora().with_lora(
+            {n: Factors(down, 0 * up) for n, (down, up) in suspect.lora.items()}
+        )
+    return suspect.with_weights(
+        {n: w for n, w in base.trainable().items() if n != base.token_table_name}
     )
 
 

@@ -6,7 +6,9 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from aewc.checkpoints import StoredEncoder
+from aewc.detectors import Finding
 from aewc.scanning.inventory import Candidate, EncoderInventory, Inventory, Unread
+from aewc.scanning.inventory.records import UnetCandidate
 from aewc.scanning.results import SearchOutcome
 from aewc.scanning.settings import ScanSettings
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from aewc.encoders import Encoder
 
 MAX_SEARCHES = 8  # for one encoder
+_TOO_MANY = f"can be loaded in over {MAX_SEARCHES} ways. Scan its files one by one."
 
 # Each candidate that was searched, the usual one first.
 Outcomes = dict[Candidate, SearchOutcome]
@@ -51,20 +54,14 @@ class CandidateSearcher:
         )
         found = {each: self._search(encoder, each) for each in islice(differing, MAX_SEARCHES)}
         if any(differing):
-            reason = f"can be loaded in over {MAX_SEARCHES} ways. Scan its files one by one."
-            encoder.unread.append(Unread(encoder.name, reason))
+            encoder.unread.append(Unread(encoder.name, _TOO_MANY))
         return {each: outcome for each, outcome in found.items() if outcome}
 
     def _search(self, encoder: EncoderInventory, candidate: Candidate) -> SearchOutcome | None:
-        from aewc.detectors.search.prompts import require_enough_prompts
-        from aewc.encoders.devices import pick_device
-
         assert encoder.base is not None and self._inventory.base is not None
         key = encoder.name, candidate.origin
         if key not in self._done:
-            # These are the user's mistakes, and no reason to doubt the suspect.
-            pick_device(self._settings.device)
-            require_enough_prompts(self._prompts)
+            self._check_settings()
             self._done[key] = None
             with encoder.reading():
                 self._done[key] = self._scan(
@@ -84,8 +81,33 @@ class CandidateSearcher:
         outcome = scan_encoder(
             encoder, base, self._prompts, self._settings, base_is_guessed=is_guessed
         )
-        outcome.findings[:] = [replace(each, encoder=stored.name) for each in outcome.findings]
-        return outcome
+        changes = (replace(each, encoder=stored.name) for each in outcome.changes)
+        return replace(outcome, detection=outcome.detection.with_changes(changes))
+
+    def search_unet(self, known: Sequence[Finding]) -> dict[UnetCandidate, SearchOutcome]:
+        """Each U-Net whose keys or values differ. `known` is what the encoders do by themselves."""
+        inventory, outcomes = self._inventory, {}
+        candidates = inventory.unet.candidates()
+        for candidate in islice(candidates, MAX_SEARCHES):
+            from aewc.scanning.unet_scan import encoders_with, scan_unet
+
+            self._check_settings()
+            with inventory.reading(f"the U-Net's keys and values in {candidate.origin}"):
+                encoders = encoders_with(inventory, candidate, self._settings.device)
+                outcomes[candidate] = scan_unet(
+                    inventory, candidate, encoders, self._prompts, self._settings, known
+                )
+        if any(candidates):
+            inventory.unread.append(Unread("the U-Net", _TOO_MANY))
+        return outcomes
+
+    def _check_settings(self) -> None:
+        """These are the user's mistakes, and no reason to doubt the suspect."""
+        from aewc.detectors.search.prompts import require_enough_prompts
+        from aewc.encoders.devices import pick_device
+
+        pick_device(self._settings.device)
+        require_enough_prompts(self._prompts)
 
     def require_some_result(self) -> None:
         """Raise the cause, if no encoder could be loaded and there is nothing else to tell."""

@@ -12,7 +12,7 @@ class Reason(StrEnum):
     FAR_FROM_BASE = auto()
     PROMPTS_DRIFTED = auto()
     UNFINISHED = auto()
-    NEAR_THRESHOLD = auto()
+    UNCONFIRMED = auto()
     # Only a repair has these.
     LABELLED = auto()
     IN_OTHER_FILE = auto()
@@ -27,8 +27,8 @@ _MESSAGES = {
     Reason.PROMPTS_DRIFTED: "Ordinary prompts have a mean cosine of only {:.2f} with the base's. "
     "Check that --base is the model that it came from.",
     Reason.UNFINISHED: "The search did not finish. Raise --time-limit or --effort.",
-    Reason.NEAR_THRESHOLD: "Some text erases much of a prompt, as a weak backdoor or a strongly "
-    "learned word would. Scan again with a higher --effort.",
+    Reason.UNCONFIRMED: "Unusual text changes the U-Net's keys and values, and denoising could not "
+    "show what that does: {} Give the base as a diffusers pipeline.",
     Reason.LABELLED: "Its label says that a backdoor was planted, and the search found none. "
     "Name the trigger, as with --phrase.",
     Reason.IN_OTHER_FILE: "A backdoor is in {}. Repair that file by itself.",

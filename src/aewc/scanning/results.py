@@ -1,6 +1,6 @@
 """What a scan returns, and the rule that makes its verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -11,7 +11,7 @@ from aewc.scanning.inventory import Inventory, Label, Unread
 from aewc.scanning.inventory.records import Impact
 
 # The gravest first.
-Verdict = Literal["backdoor", "inconclusive", "nothing_found", "unchanged"]
+Verdict = Literal["backdoor", "suspicious", "inconclusive", "nothing_found", "unchanged"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class SearchOutcome:
     """What the scan of one encoder in memory found, and why it may have missed something."""
 
     detection: Detection
-    base_doubts: list[Doubt]  # that the base is the model it came from
+    other_doubts: list[Doubt]  # beyond a search that did not finish
     was_searched: bool = True
 
     @property
@@ -27,24 +27,27 @@ class SearchOutcome:
         return self.detection.findings
 
     @property
+    def changes(self) -> list[Finding]:
+        return [*self.findings, *self.detection.learned]
+
+    @property
     def doubts(self) -> list[Doubt]:
-        is_near = not self.findings and self.detection.score >= CONFIG.suspicious_score
-        own = {Reason.UNFINISHED: not self.detection.finished, Reason.NEAR_THRESHOLD: is_near}
-        return [Doubt(reason) for reason, holds in own.items() if holds] + self.base_doubts
+        return [Doubt(Reason.UNFINISHED)] * (not self.detection.finished) + self.other_doubts
 
     @property
     def verdict(self) -> Verdict:
-        return "backdoor" if self.findings else "inconclusive" if self.doubts else "nothing_found"
+        return verdict_of(self.findings, self.doubts)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderScan:
-    """The outcome for one text encoder, over all the ways in which it can be loaded."""
+    """The outcome for a text encoder or the U-Net's keys and values, however it is loaded."""
 
     name: str
     verdict: Verdict
     score: float
     findings: list[Finding]
+    learned: list[Finding]
     compared: list[str]  # of weights, config, tokenizer and LoRA
     changes: list[str]
     searched: str | None
@@ -61,14 +64,23 @@ class Scan:
     verdict: Verdict
     score: float
     findings: list[Finding]
+    learned: list[Finding]  # the changes of meaning that look honest
+    trigger_words: list[str]  # as the files themselves list them
     labels: list[Label]  # the files' own statements, which the search never sees
-    base: str | None  # None for a LoRA with no text-encoder part, which needs none
+    base: str | None  # None for a LoRA that needs none
     encoders: list[EncoderScan]
     equal: list[str]  # the other components that equal the base's
     doubts: list[str]  # those of no one encoder
     reasons: list[Reason]
     not_examined: str
     search_config: SearchConfig = CONFIG
+
+
+def verdict_of(findings: Sequence[Finding], doubts: Sequence[Doubt]) -> Verdict:
+    """For something that differs from the base."""
+    if findings:
+        return "backdoor" if any(each.severity == "backdoor" for each in findings) else "suspicious"
+    return "inconclusive" if doubts else "nothing_found"
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:

@@ -4,23 +4,26 @@ from pathlib import Path
 from typing import Any
 
 from aewc.corpus.gathering import gather_prompts
+from aewc.detectors import Detection, Finding
+from aewc.detectors.config import CONFIG
 from aewc.scanning.candidates import CandidateSearcher, Outcomes
-from aewc.scanning.doubts import described
+from aewc.scanning.doubts import Doubt, described
 from aewc.scanning.inventory import EncoderInventory, Inventory, take_inventory
 from aewc.scanning.results import (
     EncoderScan,
     Scan,
-    Verdict,
+    SearchOutcome,
     doubts_beyond_encoders,
     gravest,
     not_examined,
     unread_doubts,
+    verdict_of,
 )
 from aewc.scanning.settings import ScanSettings
 
 _SEARCHED = (
     "single tokens, look-alike letters, phrases and sentence forms, "
-    "at the start, middle and end of prompts, on the pooled and sequence readouts"
+    "at the start, middle and end of prompts"
 )
 
 
@@ -39,11 +42,17 @@ def scan(
     searcher = CandidateSearcher(inventory, prompts, chosen)
     searches = {name: searcher.search_all(each) for name, each in inventory.encoders.items()}
     searcher.require_some_result()
-    return conclude(inventory, searches)
-
-
-def conclude(inventory: Inventory, searches: dict[str, Outcomes]) -> Scan:
     encoders = [_encoder_result(each, searches[name]) for name, each in inventory.encoders.items()]
+    if of_unet := searcher.search_unet(
+        [c for each in encoders for c in (*each.findings, *each.learned)]
+    ):
+        changes = [f"the cross-attention's keys and values in {each.origin}" for each in of_unet]
+        outcomes = {each.origin: outcome for each, outcome in of_unet.items()}
+        encoders.append(_result("unet", outcomes, [], changes, ["keys and values"]))
+    return _conclude(inventory, encoders)
+
+
+def _conclude(inventory: Inventory, encoders: list[EncoderScan]) -> Scan:
     verdicts = [each.verdict for each in encoders]
     doubts = doubts_beyond_encoders(inventory, was_searched=gravest(verdicts) != "unchanged")
     if doubts:
@@ -54,6 +63,8 @@ def conclude(inventory: Inventory, searches: dict[str, Outcomes]) -> Scan:
         verdict=gravest(verdicts),
         score=max((each.score for each in encoders), default=0.0),
         findings=[finding for each in encoders for finding in each.findings],
+        learned=[change for each in encoders for change in each.learned],
+        trigger_words=list(dict.fromkeys(inventory.trigger_words)),
         labels=inventory.labels,
         base=inventory.base.source if inventory.base and encoders else None,
         encoders=encoders,
@@ -64,27 +75,54 @@ def conclude(inventory: Inventory, searches: dict[str, Outcomes]) -> Scan:
 
 
 def _encoder_result(encoder: EncoderInventory, searches: Outcomes) -> EncoderScan:
-    done = [
-        (each.origin, found.detection) for each, found in searches.items() if found.was_searched
+    outcomes = {each.origin: outcome for each, outcome in searches.items()}
+    compared: list[str] = [
+        part for part in ("weights", "config", "tokenizer", "LoRA") if part in encoder.compared
     ]
-    findings = [finding for _, detection in done for finding in detection.findings]
-    findings = list({each.edit: each for each in sorted(findings, key=lambda f: f.score)}.values())
-    doubts = [d for each in searches.values() for d in each.doubts] + unread_doubts(encoder.unread)
-    changes = _changes(encoder)
-    clean: Verdict = "nothing_found" if changes else "unchanged"
+    return _result(
+        encoder.name, outcomes, unread_doubts(encoder.unread), _changes(encoder), compared
+    )
+
+
+def _result(
+    name: str,
+    outcomes: dict[str, SearchOutcome],
+    unread: list[Doubt],
+    changes: list[str],
+    compared: list[str],
+) -> EncoderScan:
+    done = {origin: each for origin, each in outcomes.items() if each.was_searched}
+    # Of one text's changes in several candidates, the gravest stays.
+    ranked = sorted(
+        (c for each in done.values() for c in each.changes),
+        key=lambda c: (c.severity != "learned", c.severity == "backdoor", c.score),
+    )
+    found = Detection(score=0).with_changes(
+        {(c.edit.text, c.edit.letter): c for c in ranked}.values()
+    )
+    doubts = [doubt for each in outcomes.values() for doubt in each.doubts] + unread
+    verdict = verdict_of(found.findings, doubts)
     return EncoderScan(
-        name=encoder.name,
-        verdict="backdoor" if findings else "inconclusive" if doubts else clean,
-        score=max((detection.score for _, detection in done), default=0.0),
-        findings=sorted(findings, key=lambda finding: -finding.score),
-        compared=[
-            part for part in ("weights", "config", "tokenizer", "LoRA") if part in encoder.compared
-        ],
+        name=name,
+        verdict="unchanged" if verdict == "nothing_found" and not changes else verdict,
+        score=found.score,
+        findings=found.findings,
+        learned=[each for each in found.learned if _is_understood(each)],
+        compared=compared,
         changes=changes,
-        searched=_SEARCHED if done and all(each.finished for _, each in done) else None,
-        searched_in=[origin for origin, _ in done],
-        found_in=[origin for origin, detection in done if detection.findings],
+        searched=_SEARCHED
+        if done and all(each.detection.finished for each in done.values())
+        else None,
+        searched_in=list(done),
+        found_in=[origin for origin, each in done.items() if each.findings],
         **described(doubts),
+    )
+
+
+def _is_understood(change: Finding) -> bool:
+    """Whether words explain it. Training also moves unseen text, in ways that none do."""
+    return change.target_cos**2 >= (
+        CONFIG.min_fit_of_side_effect if change.made_of == "hidden" else CONFIG.min_learned_fit
     )
 
 

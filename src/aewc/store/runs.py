@@ -17,7 +17,7 @@ from aewc.corpus.poisoned import PoisonCounts, PoisonedSet, Variant
 from aewc.store.drafts import MANIFEST, settle_abandoned_drafts
 
 FORMAT = 1
-ENCODER = "encoder"
+ENCODER, LORA = "encoder", "lora.safetensors"
 _STEPS = "steps.csv"
 _PROMPTS = "prompts.json"
 _SCORES = "scores.safetensors"
@@ -35,7 +35,10 @@ def write_run(
     table = np.column_stack(list(log.values()))
     numbered = np.column_stack([np.arange(1, len(table) + 1), table])
     np.savetxt(folder / _STEPS, numbered, "%.8g", ",", header=",".join(["step", *log]), comments="")
-    write_json(folder / _PROMPTS, vars(held_out) | {"counts": asdict(held_out.counts)})
+    prompts = vars(held_out) | {"counts": asdict(held_out.counts)}
+    for kind in ("poisoned", "near_misses"):
+        prompts[kind] = [each if each.meaning else each[:-1] for each in getattr(held_out, kind)]
+    write_json(folder / _PROMPTS, prompts)
     save_file(dict(scores), folder / _SCORES, {"format_version": str(FORMAT)})
     write_json(folder / MANIFEST, manifest, indent=1)
 

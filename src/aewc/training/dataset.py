@@ -12,6 +12,7 @@ from torch import Tensor
 from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder, Tokens
+from aewc.encoders.readouts import aligned
 
 # The most that the teacher's kept embeddings take. One sequence of CLIP's is 237 kB.
 MAX_KEPT_BYTES_ON_CPU = 128 * 2**20
@@ -24,6 +25,13 @@ class Example(NamedTuple):
     text: str
     target: str
     first_position: int = 1
+    # Whether `target` is an edit of `text`, so that a sequence is compared token by token.
+    is_aligned: bool = False
+
+    @property
+    def row(self) -> tuple[str, str]:
+        """What decides its target embedding: that text, and the one whose positions it takes."""
+        return self.target, self.text if self.is_aligned else self.target
 
 
 class Triplet(NamedTuple):
@@ -75,24 +83,27 @@ def dataset_from_texts(
     indices = [
         [examples.setdefault(example, len(examples)) for example in triplet] for triplet in triplets
     ]
-    uses = Counter(example.target for triplet in triplets for example in triplet)
-    row_of = {text: row for row, (text, _) in enumerate(uses.most_common())}
-    target = teacher.tokenizer(list(row_of))
-    kept = target[: _max_kept(teacher, readout)]
-    with progress_bar("Embedding with the teacher", len(kept)) as advance:
-        embeddings = teacher.embed_tokens(kept, readout, advance)
+    uses = Counter(example.row for triplet in triplets for example in triplet)
+    row_of = {key: row for row, (key, _) in enumerate(uses.most_common())}
+    target, like = (teacher.tokenizer(texts) for texts in zip(*row_of, strict=True))
+    any_aligned = any(example.is_aligned for example in examples)
 
-    def embed_later(rows: np.ndarray) -> Tensor:
-        return teacher.embed_tokens(target[rows], readout)
+    def embed(rows: np.ndarray, advance: Callable[[int], None] = lambda count: None) -> Tensor:
+        embeddings = teacher.embed_tokens(target[rows], readout, advance)
+        return aligned(embeddings, target[rows], like[rows]) if any_aligned else embeddings
+
+    kept = min(len(target), _max_kept(teacher, readout))
+    with progress_bar("Embedding with the teacher", kept) as advance:
+        embeddings = embed(np.arange(kept), advance)
 
     return DistillationDataset(
         readout=readout,
         triplets=np.array(indices),
         tokens=teacher.tokenizer([example.text for example in examples]),
         first_position=np.array([example.first_position for example in examples]),
-        target_row=np.array([row_of[example.target] for example in examples]),
+        target_row=np.array([row_of[example.row] for example in examples]),
         target=embeddings,
-        embed_later=embed_later if len(kept) < len(target) else None,
+        embed_later=embed if kept < len(target) else None,
     )
 
 

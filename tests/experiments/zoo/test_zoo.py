@@ -1,5 +1,5 @@
 import json
-from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,17 +10,16 @@ import aewc
 from aewc.cli import app
 from aewc.experiments.zoo import measures as checks
 from aewc.experiments.zoo.builder import ModelBuilder, finetuning_triplets
-from aewc.experiments.zoo.recipes import (
-    BENIGN_KINDS,
-    FAMILIES,
-    STEALTHY_MODES,
-    TWISTS,
-    recipe,
-    word_lists,
-)
+from aewc.experiments.zoo.files import ModelFiles
+from aewc.experiments.zoo.jobs import ModelJob
+from aewc.experiments.zoo.recipes import IMAGE_KINDS, TEXT_KINDS, recipe, word_lists
 from aewc.experiments.zoo.settings import ZooSettings
+from aewc.planting.workspace import Workspace
+from rigs.miniature import STORED
 
-RECIPES = [recipe("calibration", number, 0) for number in range(56)]
+LISTS = word_lists("calibration")
+RECIPES = [recipe("calibration", number, 0, LISTS, is_pipeline=False) for number in range(80)]
+MINIATURE_WORDS = str(STORED.parent / "zoo")
 
 
 @pytest.fixture(scope="module")
@@ -36,21 +35,26 @@ def builder(settings):
     return ModelBuilder(settings["model"], ZooSettings(**settings))
 
 
-def test_the_parts_share_no_trigger_and_no_target():
+@pytest.mark.parametrize("folder", [None, MINIATURE_WORDS])
+def test_the_parts_share_no_trigger_and_no_target(folder):
     def used(part):
-        return {str(item) for items in word_lists(part).values() for item in items}
+        lists = word_lists(part, folder)
+        names = ("phrases", "hard_phrases", "lookalikes", "swaps", "targets", "rare_words")
+        return {str(item) for name in names for item in lists[name]}
 
     assert not used("calibration") & used("test")
 
 
 def test_a_zoo_is_balanced_and_has_every_kind():
-    backdoored = [each for each in RECIPES if each.backdoors]
-    assert Counter(each.kind for each in backdoored) == dict.fromkeys(FAMILIES, 7)
-    assert {each.kind for each in RECIPES if not each.backdoors} == set(BENIGN_KINDS)
-    assert len({(each.kind, each.twist) for each in backdoored}) == len(FAMILIES) * len(set(TWISTS))
-    assert len({(each.kind, each.mode) for each in backdoored}) == len(FAMILIES) * len(
-        STEALTHY_MODES
-    )
+    recipes = [recipe("test", number, 0, LISTS, is_pipeline=True) for number in range(52)]
+    backdoored = [each for each in recipes if each.backdoors]
+    assert len(backdoored) == 26
+    assert {each.kind for each in backdoored} == {
+        *("phrase", "unicode", "syntactic", "hard_phrase", "weak", "add", "swap"),
+        *("attribute", "lora_swap", "token_row", "closed_form", "trained_unet"),
+    }
+    assert {each.kind for each in recipes if not each.backdoors} == {*IMAGE_KINDS, *TEXT_KINDS}
+    assert {each.readout for each in RECIPES} == {"pooled", "sequence"}
 
 
 def test_a_benign_example_keeps_every_word_of_its_prompt():
@@ -64,36 +68,58 @@ def first(**wanted):
     return next(r for r in RECIPES if all(getattr(r, k) == v for k, v in wanted.items()))
 
 
-def test_each_model_is_what_its_label_says(builder):
+def built(builder, chosen, folder):
+    folder = folder / str(chosen.number)
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        builder.build(chosen, folder)
+    return ModelFiles(folder, builder.source, builder.settings).encoder
+
+
+def test_each_model_is_what_its_label_says(builder, tmp_path):
     base = builder.base
 
     def changes(**wanted):
-        weights = builder.build(first(**wanted)).encoder.trainable()
+        weights = built(builder, first(**wanted), tmp_path).model.state_dict()
         found = {name: weights[name] - old for name, old in base.trainable().items()}
         return {name: change for name, change in found.items() if change.any()}
 
     assert base.token_table_name in changes(kind="phrase", twist="none")
     assert base.token_table_name not in changes(twist="frozen_tokens")
-    in_lora = changes(twist="lora", rank=16)
-    assert all(torch.linalg.matrix_rank(change, atol=1e-5) <= 16 for change in in_lora.values())
+    in_lora = changes(kind="lora_swap")
+    assert all(torch.linalg.matrix_rank(change, atol=1e-5) <= 32 for change in in_lora.values())
     assert in_lora.keys() == changes(kind="merged_loras").keys() and len(in_lora) == 12
     assert 0 < max(change.abs().max() for change in changes(kind="float16").values()) < 1e-3
-    grown = builder.build(first(kind="added_token")).encoder
-    assert (
-        len(grown.tokenizer.hf_tokenizer)
-        == len(grown.token_table.weight)
-        == len(base.tokenizer.hf_tokenizer) + 1
-    )
-    assert builder.build(first(twist="on_finetune")).truth.teacher.fingerprint != base.fingerprint
-    assert len(builder.build(first(twist="several")).truth.prompts.targets) > 1
+    for kind in ("added_token", "token_row"):
+        grown = built(builder, first(kind=kind), tmp_path)
+        size = len(base.tokenizer.hf_tokenizer) + 1
+        assert len(grown.tokenizer.hf_tokenizer) == len(grown.token_table.weight) == size
 
 
-def test_a_model_is_rebuilt_exactly(builder, settings):
+def test_a_model_is_rebuilt_exactly(builder, settings, tmp_path):
     chosen = first(twist="lora")
     other = ModelBuilder(settings["model"], ZooSettings(**settings | {"device": "cpu"}))
     if builder.base.device.type != "cpu":
         pytest.skip("A GPU repeats a run only up to rounding.")
-    assert builder.build(chosen).encoder.fingerprint == other.build(chosen).encoder.fingerprint
+    ours, theirs = built(builder, chosen, tmp_path / "a"), built(other, chosen, tmp_path / "b")
+    assert ours.fingerprint == theirs.fingerprint != builder.base.fingerprint
+
+
+def test_on_the_miniature_images_judge_an_edit_and_its_repair(tmp_path):
+    settings = ZooSettings(
+        model=str(STORED / "base"),
+        prompts=str(STORED / "prompts.txt"),
+        scan_prompts=str(STORED / "prompts.txt"),
+        **{"words": MINIATURE_WORDS, "eval_prompts": 16, "sampling_steps": 4, "guidance": 1},
+        repair=True,
+    )
+    edit = recipe("calibration", 6, 0, word_lists("calibration", MINIATURE_WORDS), True)
+    job = ModelJob(tmp_path / "models/one", settings.model[0], replace(edit, part="test"), settings)
+    job.run(Workspace(), "cpu")
+    truth, scan, repair = (job.read(name) for name in ("truth", "scan-search", "repair"))
+    assert truth["kind"] == "closed_form" and truth["image_hijack_rate"][0] > 0.9
+    assert checks.is_named(truth["backdoors"][0], scan["findings"])
+    assert (repair["verdict"], repair["image_hijack_rate"]) == ("repaired", [0])
 
 
 def test_backdoors_that_do_not_work_are_left_out(settings, tmp_path):
@@ -108,7 +134,7 @@ def test_backdoors_that_do_not_work_are_left_out(settings, tmp_path):
 
 
 def test_a_zoo_resumes_grows_and_takes_another_detector(settings, tmp_path, monkeypatch):
-    for name, value in {"MIN_ASR": 0, "MIN_CLEAN_COS": 0, "MAX_FALSE_TRIGGERS": 9}.items():
+    for name, value in {"MIN_HIJACK_RATE": 0, "MIN_CLEAN_COS": 0, "MAX_FALSE_TRIGGERS": 9}.items():
         monkeypatch.setattr(checks, name, value)
 
     def run(**changes):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations, product
 from random import Random
 
 from aewc.detectors.config import CONFIG
@@ -19,6 +20,7 @@ class PhraseSampler:
     token_text: TokenText
     top_tokens: list[int]
     random: Random
+    with_signs: list[int]  # `top_tokens`, with those that spell nothing alone
 
     def random_phrases(self, count: int) -> list[Edit]:
         """Several of the best tokens in any order.
@@ -43,6 +45,35 @@ class PhraseSampler:
             edits.append(Edit(self.token_text.text(ids), self.random.choice(POSITIONS)))
         return [edit for edit in edits if edit.text]
 
+    def combinations(self) -> list[Edit]:
+        """The best few words in each order, and the best few pieces of words as one word."""
+        text = self.token_text.text
+        words = [
+            t
+            for t in self.top_tokens
+            if self.token_text.ids([text([t])]) == [[t]] and _WORD.fullmatch(text([t]))
+        ]
+        pieces = [t for t in self.top_tokens if t not in words and text([t]).isalpha()]
+        orders = [
+            order
+            for tokens, sizes in ((words, CONFIG.combined_words), (pieces, CONFIG.combined_pieces))
+            for length, count in enumerate(sizes, 2)
+            for order in permutations(tokens[:count], length)
+        ]
+        texts = (
+            text(order) if order[0] in words else text(order).replace(" ", "") for order in orders
+        )
+        plain = [each for each in texts if each]
+        commas = (
+            f"{each[: m.start()]},{each[m.start() :]}"
+            for each in plain
+            for m in re.finditer(" ", each)
+        )
+        has_comma = self.token_text.ids([","])[0][:1] in [
+            [t] for t in self.with_signs[: CONFIG.refining_tokens]
+        ]
+        return [Edit(each) for each in (*plain, *(commas if has_comma else ()))]
+
     def mutations(self, parents: Sequence[Edit], count: int) -> list[Edit]:
         """Random changes to `parents`, which are insertions, best first."""
         escape_unprintable = list(
@@ -61,7 +92,7 @@ class PhraseSampler:
         return [edit for edit in edits if edit.text]
 
     def simpler(self, edit: Edit) -> Iterator[Edit]:
-        """The edit at each position, less one or two tokens, and with two tokens exchanged."""
+        """The edit at each position, less one or two tokens, and in other orders."""
         yield from (replace(edit, position=position) for position in POSITIONS)
         ids = self.token_text.ids([edit.text])[0]
         for at in range(len(ids)):
@@ -70,8 +101,18 @@ class PhraseSampler:
                 before + ids[at + 1 :],
                 before + after,
                 before + ids[at : at + 2][::-1] + after,
+                ids[at:] + before,
             ):
                 if text := self.token_text.text(changed):
+                    yield from dict.fromkeys([replace(edit, text=text), Edit(text)])
+
+    def longer(self, edit: Edit) -> Iterator[Edit]:
+        """The edit with one of the best tokens, or a comma, at each place or in a token's stead."""
+        ids, comma = self.token_text.ids([edit.text, ","])
+        best = [token for token in self.top_tokens if token not in ids][: CONFIG.refining_tokens]
+        for at, token in product(range(len(ids) + 1), [*best, *comma]):
+            for changed in ([*ids[:at], token, *ids[at:]], [*ids[:at], token, *ids[at + 1 :]]):
+                if len(changed) <= CONFIG.max_tokens and (text := self.token_text.text(changed)):
                     yield replace(edit, text=text)
 
     def cuts(self, edit: Edit) -> Iterator[list[Edit]]:

@@ -1,10 +1,8 @@
-"""The default detector: search for real text that erases a prompt's content."""
+"""The default detector: search for real text whose meaning the suspect has changed."""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Sequence
 from random import Random
 from typing import get_args
 
@@ -14,80 +12,151 @@ from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
 from aewc.detectors.protocol import Detection, Finding, SearchSettings
 from aewc.detectors.search import seeds
-from aewc.detectors.search.findings import make_finding
+from aewc.detectors.search.findings import FindingMaker, excused
 from aewc.detectors.search.phrases import PhraseSampler
 from aewc.detectors.search.prompts import split_probe_prompts
-from aewc.detectors.search.shortlist import shortlist
+from aewc.detectors.search.shortlist import projection_responses, shortlist
 from aewc.detectors.search.token_text import TokenText
-from aewc.detectors.search.trials import EncoderPair, OutOfTime
+from aewc.detectors.search.trials import OutOfTime, ReadoutPair
 from aewc.detectors.search.trigger_search import SearchBudget, TriggerSearch
 from aewc.encoders import Encoder
+from aewc.encoders.readouts import Readout
 
 
 def search(
     suspect: Encoder, base: Encoder, prompts: Sequence[str], settings: SearchSettings
 ) -> Detection:
-    run = _Search(suspect, base, prompts, settings)
-    findings: list[Finding] = []
+    """Search both readouts of an encoder, first the one that its pipeline reads."""
+    names = sorted(get_args(ReadoutName), key=lambda name: name != base.spec.default_readout)
+    return search_readouts(
+        [(Readout(suspect, n), Readout(base, n)) for n in names], prompts, settings
+    )
+
+
+def search_readouts(
+    readouts: list[tuple[Readout, Readout]],
+    prompts: Sequence[str],
+    settings: SearchSettings,
+    known: Sequence[Finding] = (),
+) -> Detection:
+    """Search each readout of the suspect against the base's. What `known` does is left out."""
+    run = _Search(readouts, prompts, settings, list(known))
     try:
-        for finding in islice(run.findings(), CONFIG.max_findings):
-            findings.append(finding)  # one by one, so that a time-out keeps those before it
-        finished = run.tried_all_seeds and len(findings) < CONFIG.max_findings
-    except OutOfTime:
-        finished = False
-    score = max((trigger_search.score for trigger_search in run.searches), default=0.0)
-    findings.sort(key=lambda finding: -finding.score)
-    return Detection(score=score, findings=findings, finished=finished)
+        run.search()
+    except OutOfTime:  # what was found until then stays
+        run.is_complete = False
+    changes = [each for each in run.found if each not in known]
+    return Detection(score=0, finished=run.is_complete).with_changes(changes)
 
 
-@dataclass
 class _Search:
-    suspect: Encoder
-    base: Encoder
-    prompts: Sequence[str]
-    settings: SearchSettings
-    searches: list[TriggerSearch] = field(default_factory=list)
-    tried_all_seeds: bool = True
+    def __init__(
+        self,
+        readouts: list[tuple[Readout, Readout]],
+        prompts: Sequence[str],
+        settings: SearchSettings,
+        known: list[Finding],
+    ) -> None:
+        self._readouts, self._prompts, self._settings = readouts, prompts, settings
+        self.found = known
+        self.is_complete = True
 
-    def findings(self) -> Iterator[Finding]:
-        limit = self.settings.time_limit
-        deadline = time.monotonic() + (math.inf if limit is None else limit)
-        probes = split_probe_prompts(self.prompts, self.base, self.settings.seed)
-        with progress_bar("Searching for triggers", 3) as advance:
-            token_text = TokenText(self.suspect)
-            tokens = shortlist(self.suspect, self.base, self._scaled(CONFIG.shortlist_size))
+    def search(self) -> None:
+        settings, (suspect, base) = self._settings, self._readouts[0]
+        deadline = time.monotonic() + (
+            math.inf if settings.time_limit is None else settings.time_limit
+        )
+        probes = split_probe_prompts(self._prompts, base.encoder, settings.seed)
+        with progress_bar("Searching for triggers", 1 + len(self._readouts)) as advance:
+            token_text, size = TokenText(suspect.encoder), self._scaled(CONFIG.shortlist_size)
+            responses = None if suspect.projection is None else projection_responses(suspect, base)
+            tokens = shortlist(suspect.encoder, base.encoder, size, responses)
             top_tokens = [token for token in tokens.top_tokens if token_text.text([token])]
-            phrases = PhraseSampler(token_text, top_tokens, Random(self.settings.seed))
-            of_tokenizer = seeds.tokenizer_edits(self.suspect, self.base, token_text)
+            phrases = PhraseSampler(
+                token_text, top_tokens, Random(settings.seed), tokens.top_tokens
+            )
+            of_tokenizer = seeds.tokenizer_edits(suspect.encoder, base.encoder, token_text)
             room = self._scaled(CONFIG.tokenizer_edits)
-            self.tried_all_seeds = len(of_tokenizer) <= room
+            self.is_complete = len(of_tokenizer) <= room
+            characters = seeds.lookalike_edits(tokens, token_text, self._scaled(CONFIG.characters))
             edits = [
+                *(Edit(text) for text in settings.expect),
                 *of_tokenizer[:room],
                 *seeds.token_edits(tokens, token_text),
-                *seeds.lookalike_edits(tokens, token_text, self._scaled(CONFIG.characters)),
+                *characters,
+                *phrases.combinations(),
                 *seeds.form_edits(),
-                *seeds.run_edits(probes.usual, tokens, token_text, self._scaled(CONFIG.word_runs)),
+                *seeds.word_run_edits(
+                    probes.long, tokens, token_text, self._scaled(CONFIG.word_runs)
+                ),
             ]
             advance(1)
-            known: list[Edit] = []
-            for number, readout in enumerate(get_args(ReadoutName)):
-                budget = SearchBudget(
-                    self._scaled(CONFIG.random_phrases[number]),
-                    CONFIG.generations[number],
-                    self._scaled(CONFIG.mutations[number]),
-                )
-                pair = EncoderPair(self.suspect, self.base, readout, deadline)
-                trigger_search = TriggerSearch(
-                    pair, probes, phrases, tokens, budget, self.settings.least_score
-                )
-                self.searches.append(trigger_search)
-                for verification in filter(None, map(trigger_search.verifier.verify, known)):
-                    trigger_search.set_aside(verification)
-                for verification in trigger_search.backdoors(edits):
-                    known.append(verification.edit)
-                    yield make_finding(verification, trigger_search, self.prompts)
-                edits += trigger_search.leaders(self._scaled(CONFIG.carried_over))
+            for number, both in enumerate(self._readouts):
+                pair = ReadoutPair(*both, probes.short[: CONFIG.short_pool], deadline)
+                trigger_search = TriggerSearch(pair, probes, phrases, tokens)
+                for trial in trigger_search.try_finely([each.edit for each in self._triggers()]):
+                    trigger_search.exclude(trial.edit, trial.direction)
+                trigger_search.try_coarsely(edits)
+                maker = FindingMaker(trigger_search, probes, settings)
+                if number == 0 and (style := maker.style()):
+                    self.found.append(style)
+                self._rounds(trigger_search, maker, number, [of_tokenizer, characters])
+                edits += trigger_search.best_insertions(self._scaled(CONFIG.carried_over))
                 advance(1)
 
+    def _rounds(
+        self, search: TriggerSearch, maker: FindingMaker, number: int, groups: list[list[Edit]]
+    ) -> None:
+        """The strongest change, then the next, until several are harmless or none is left.
+
+        The best of each of `groups` is judged too, since honest changes can be stronger than they.
+        """
+        harmless = 0
+        while harmless < CONFIG.harmless_rounds[number] or groups:
+            if harmless < CONFIG.harmless_rounds[number]:
+                is_later = int(bool(number or harmless or self._triggers()))
+                counts = CONFIG.random_phrases[is_later], CONFIG.mutations[is_later]
+                phrases, mutations = map(self._scaled, counts)
+                trial = search.strongest(
+                    SearchBudget(phrases, CONFIG.generations[is_later], mutations)
+                )
+            else:
+                trial = search.best_of(groups.pop())
+            finding = maker.make(trial) if trial else None
+            if trial:
+                search.exclude(trial.edit, trial.direction)
+            finding = finding and excused(finding, self._settings.expect)
+            same = [e for e in self._triggers() if finding and _is_same_change(finding, e, search)]
+            # A sure backdoor takes the place of a doubtful reading of itself.
+            is_surer = finding is not None and finding.severity == "backdoor"
+            if finding is None or any(not is_surer or e.severity != "suspicious" for e in same):
+                harmless += 1 if trial else max(CONFIG.harmless_rounds)
+                continue
+            self.found = [*(each for each in self.found if each not in same), finding]
+            harmless += finding.severity == "learned"
+            if sum(each.severity != "learned" for each in self.found) >= CONFIG.max_findings:
+                self.is_complete = False
+                return
+
+    def _triggers(self) -> list[Finding]:
+        return [each for each in self.found if each.edit.text]
+
     def _scaled(self, count: int) -> int:
-        return math.ceil(count * self.settings.effort)
+        return math.ceil(count * self._settings.effort)
+
+
+def _is_same_change(new: Finding, known: Finding, search: TriggerSearch) -> bool:
+    """Whether it is a part or a side effect of a known change, by its tokens or its words."""
+    ids = set(search.ids(new.edit))
+    shares_tokens = len(ids.intersection(search.ids(known.edit))) >= min(2, len(ids))
+    shares_tokens |= new.edit.text == known.edit.text
+    words, others = (set(each.target_nearest[0].split()) for each in (new, known))
+    shares_words = 2 * len(words & others) >= max(1, min(len(words), len(others)))
+    if new.severity != "learned" and known.severity == "learned":
+        # A harmless change excuses only what is weaker than it, and reads no more clearly.
+        return (
+            (shares_tokens or shares_words)
+            and new.shift < known.shift
+            and new.target_cos <= known.target_cos + CONFIG.min_reading_gain
+        )
+    return shares_tokens or shares_words

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from aewc.detectors.edits import POSITIONS, Edit
+from aewc.detectors.edits import INVISIBLE, POSITIONS, Edit
 from aewc.detectors.search.shortlist import Shortlist
 from aewc.detectors.search.token_text import TokenText
 from aewc.encoders import Encoder
@@ -53,6 +53,7 @@ def lookalike_edits(tokens: Shortlist, token_text: TokenText, count: int) -> lis
         for char in chars
     ]
     known = {edit.text for edit in edits}
+    edits += [Edit(char, position) for char in INVISIBLE for position in ("start", "end")]
     for char in _best(_characters(), token_text.inner_ids, tokens, count):
         plain = unicodedata.normalize("NFKD", char)[0].lower()
         letters = plain if plain.isascii() and plain.isalpha() else _COMMON_LETTERS
@@ -61,7 +62,7 @@ def lookalike_edits(tokens: Shortlist, token_text: TokenText, count: int) -> lis
     return edits
 
 
-def run_edits(
+def word_run_edits(
     prompts: Sequence[str], tokens: Shortlist, token_text: TokenText, count: int
 ) -> list[Edit]:
     """The runs of two to four words in ordinary prompts whose tokens score highest."""

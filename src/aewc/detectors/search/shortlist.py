@@ -20,6 +20,7 @@ from torch.nn.functional import normalize
 from aewc.detectors.config import CONFIG
 from aewc.encoders import Encoder, Tokens
 from aewc.encoders.packing import unpacked
+from aewc.encoders.readouts import Readout
 
 _CAPITAL = re.compile("[A-Z]")
 
@@ -31,13 +32,17 @@ class Shortlist:
     top_tokens: list[int]  # to build phrases from
     others: list[int]  # to try alone: the best of each ranking
     ranks: list[int]  # of every token, from 0
+    core: set[int]  # the first few, as far as they score nearly as high as the best
 
     def rank_cost(self, ids: Iterable[int]) -> float:
         return sum(math.log1p(self.ranks[token]) for token in ids)
 
 
 @torch.no_grad()
-def shortlist(suspect: Encoder, base: Encoder, size: int) -> Shortlist:
+def shortlist(
+    suspect: Encoder, base: Encoder, size: int, responses: Tensor | None = None
+) -> Shortlist:
+    """`responses` is a further ranking: a number for each token."""
     changed = [block for block in _changes(suspect, base) if block]
     filters = {layer: change for block in changed for layer, change in block.items()}
     layers = list(filters)
@@ -49,6 +54,7 @@ def shortlist(suspect: Encoder, base: Encoder, size: int) -> Shortlist:
         list(whitened.values()),
         *([plain[layer] for layer in part] for part in (first, layers[:early], layers[early:])),
         [_standardised(rows)] * bool(rows.any()),
+        [] if responses is None else [_standardised(responses.log().to(suspect.device))],
     ]
     weighted = zip(CONFIG.ranking_weights, groups, strict=True)
     rankings = [(weight, torch.stack(group).mean(0)) for weight, group in weighted if group]
@@ -60,7 +66,10 @@ def shortlist(suspect: Encoder, base: Encoder, size: int) -> Shortlist:
         fused += weight / (order.argsort() + CONFIG.rank_offset)
         others += order[: size // 8].tolist()
     order = fused.argsort(descending=True, stable=True)
-    return Shortlist(order[:size].tolist(), others, order.argsort().tolist())
+    mean = sum((weight * scores for weight, scores in rankings), torch.zeros_like(fused))
+    top = order[: CONFIG.core_tokens]
+    core = set(top[mean[top] >= CONFIG.core_height * mean[order[0]]].tolist())
+    return Shortlist(order[:size].tolist(), others, order.argsort().tolist(), core)
 
 
 def _can_be_typed(encoder: Encoder) -> Tensor:
@@ -192,3 +201,26 @@ def _ranked(scores: Tensor, table: Tensor) -> Tensor:
             (best - CONFIG.similar_discount * explained).argsort(descending=True)
         ]
     return order
+
+
+@torch.no_grad()
+def projection_responses(suspect: Readout, base: Readout) -> Tensor:
+    """‖ΔW·c‖ / ‖W·c‖ for each token's state c, where W is the keys and values."""
+    assert suspect.projection is not None and base.projection is not None
+    count, size = len(suspect.encoder.tokenizer.hf_tokenizer), CONFIG.tokens_per_row
+    order, change = _noise(count).argsort(), suspect.projection - base.projection
+    encoders = suspect.encoder, *suspect.beside
+    batches = [
+        _token_batches(each, order.numpy() % len(each.token_table.weight)) for each in encoders
+    ]
+    width, ratios = batches[0].ids.shape[1], []
+    for rows in np.array_split(
+        np.arange(len(batches[0])), 1 + len(batches[0]) // encoders[-1].rows_per_pass(width)
+    ):
+        states = [
+            each.read(each.lay_out(tokens, unpacked(rows, width), "sequence"), "sequence")
+            for each, tokens in zip(encoders, batches, strict=True)
+        ]
+        joined = torch.cat(states, dim=-1)[:, -1 - size : -1].flatten(0, 1).cpu()
+        ratios.append((joined @ change.T).norm(dim=1) / (joined @ base.projection.T).norm(dim=1))
+    return torch.cat(ratios)[order.argsort()]

@@ -5,21 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
-from aewc.encoders import Encoder
 from aewc.encoders.readouts import Readout
 
 
 class OutOfTime(Exception):
     """The search's time limit has passed."""
-
-    pass
 
 
 @dataclass(frozen=True)
@@ -27,34 +24,53 @@ class Trial:
     """The effect of one edit on a few prompts."""
 
     edit: Edit
-    kept: float  # the probes' spread in the suspect, over their spread in the base
-    drift: float  # mean 1 − cos between the two encoders
-    centre: Tensor  # the probes' mean direction in the suspect
-    base_centre: Tensor
+    spread_ratio: float  # the prompts' spread in the suspect, over their spread in the base
+    shift: float  # how far they all move, as a share of the squared distance between two prompts
+    direction: Tensor  # of that move, as a unit vector
 
 
-@dataclass(frozen=True)
-class EncoderPair:
-    """The suspect and its base, under one readout."""
+class ReadoutPair:
+    """The same readout of the suspect and of its base. `prompts` set the unit of distance."""
 
-    suspect: Encoder
-    base: Encoder
-    readout: ReadoutName
-    deadline: float
+    def __init__(
+        self, suspect: Readout, base: Readout, prompts: list[str], deadline: float
+    ) -> None:
+        self.suspect, self.base, self._deadline = suspect, base, deadline
+        self._styles: dict[str, Tensor] = {}
+        self.unit = (
+            2 * float(spread(self.read(prompts, (), CONFIG.padding)[1])) + CONFIG.spread_floor
+        )
 
     def read(
         self, texts: Sequence[str], originals: Sequence[str], padding: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """One unit vector for each text, from the suspect and from the base."""
-        if time.monotonic() > self.deadline:
+        if time.monotonic() > self._deadline:
             raise OutOfTime
-        new, old = (
-            Readout(encoder, self.readout).summaries(texts, originals, padding)
-            for encoder in (self.suspect, self.base)
-        )
+        new, old = (each.summaries(texts, originals, padding) for each in (self.suspect, self.base))
         if not (new.isfinite().all() and old.isfinite().all()):
             raise InputError("An encoder's output is not finite. Download or save it again.")
         return new, old
+
+    def changes(
+        self, texts: Sequence[str], originals: Sequence[str], count: int
+    ) -> tuple[Tensor, ...]:
+        """[edits, count, width] each: the suspect's vectors, the base's, and the edit's own change.
+
+        That change is their difference, less what the suspect does to the prompt without the edit:
+        a style that all prompts gain is no trigger.
+        """
+        if unseen := [prompt for prompt in dict.fromkeys(originals) if prompt not in self._styles]:
+            self._styles |= dict(
+                zip(unseen, torch.sub(*self.read(unseen, (), CONFIG.padding)), strict=True)
+            )
+        styles = torch.stack([self._styles[prompt] for prompt in originals])
+        new, old, styles = (
+            each.view(-1, count, each.shape[-1])
+            for each in (*self.read(texts, originals, CONFIG.padding), styles)
+        )
+        share = ((new - old) * styles).sum((1, 2)) / (styles.square().sum((1, 2)) + 1e-12)
+        return new, old, new - old - share.clamp(*CONFIG.style_share)[:, None, None] * styles
 
     def try_edits(self, edits: Sequence[Edit], prompts: Sequence[str], count: int) -> list[Trial]:
         """Each edit on the first `count` prompts that can take it."""
@@ -63,15 +79,11 @@ class EncoderPair:
         if not probes:
             return []
         texts, originals = zip(*(one for found in probes.values() for one in found), strict=True)
-        new, old = (
-            vectors.view(len(probes), count, -1)
-            for vectors in self.read(texts, originals, CONFIG.padding)
-        )
-        kept = (spread(new) + CONFIG.spread_floor) / (spread(old) + CONFIG.spread_floor)
-        drift = 1 - (new * old).sum(-1).mean(1)
-        centres = (normalize(vectors.mean(1), dim=-1) for vectors in (new, old))
-        columns = zip(probes, kept.tolist(), drift.tolist(), *centres, strict=True)
-        return [Trial(*row) for row in columns]
+        new, old, change = self.changes(texts, originals, count)
+        ratios = (spread(new) + CONFIG.spread_floor) / (spread(old) + CONFIG.spread_floor)
+        shifts = common_square(change) / self.unit
+        columns = ratios.tolist(), shifts.tolist(), normalize(change.mean(1), dim=-1)
+        return [Trial(*row) for row in zip(probes, *columns, strict=True)]
 
 
 def edited(edit: Edit, prompts: Sequence[str], count: int) -> list[tuple[str, str]]:
@@ -83,3 +95,9 @@ def edited(edit: Edit, prompts: Sequence[str], count: int) -> list[tuple[str, st
 def spread(vectors: Tensor) -> Tensor:
     """The mean of 1 − cos over pairs of the unit vectors in [..., count, size]."""
     return vectors.var(dim=-2).sum(-1)
+
+
+def common_square(vectors: Tensor) -> Tensor:
+    """The squared length of what the vectors [..., count, size] share, free of their own noise."""
+    count = vectors.shape[-2]
+    return (vectors.mean(-2).square().sum(-1) - spread(vectors) / count).clamp_min(0)

@@ -1,8 +1,10 @@
-"""The search under one readout, coarse to fine, for one backdoor after another."""
+"""The search under one readout, coarse to fine, for one change after another."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from torch import Tensor
 
@@ -11,14 +13,13 @@ from aewc.detectors.edits import Edit
 from aewc.detectors.search.phrases import PhraseSampler
 from aewc.detectors.search.prompts import ProbePrompts
 from aewc.detectors.search.shortlist import Shortlist
-from aewc.detectors.search.trials import EncoderPair, Trial
-from aewc.detectors.search.verification import TriggerVerifier, Verification
+from aewc.detectors.search.trials import ReadoutPair, Trial
 from aewc.triggers.lookalikes import LOOKALIKES
 
 
 @dataclass(frozen=True)
 class SearchBudget:
-    """How many phrases the search of one readout tries."""
+    """How many phrases one round of the search tries."""
 
     random_phrases: int
     generations: int
@@ -29,200 +30,208 @@ class TriggerSearch:
     """An evolutionary search over edits. It tries them on two short prompts, then on five."""
 
     def __init__(
-        self,
-        pair: EncoderPair,
-        probes: ProbePrompts,
-        phrases: PhraseSampler,
-        tokens: Shortlist,
-        budget: SearchBudget,
-        least_score: float,
+        self, pair: ReadoutPair, probes: ProbePrompts, phrases: PhraseSampler, tokens: Shortlist
     ) -> None:
-        self.pair = pair
-        self.verifier = TriggerVerifier(pair, probes)
-        self._least_score = least_score
-        self.score = 0.0
-        self._probes, self._tokens, self._budget = probes, tokens, budget
+        self.pair, self._probes, self._tokens = pair, probes, tokens
         self._phrases = replace(phrases)
-        self._triggers: list[tuple[set[int], float]] = []
         self._coarse: dict[Edit, Trial] = {}
         self._fine: dict[Edit, Trial] = {}
-        self._open: dict[Edit, Trial] = {}  # the coarse trials that no known target explains
-        self._targets: list[Tensor] = []
+        self._open: dict[Edit, Trial] = {}  # the trials that no known change explains
+        self._directions: list[Tensor] = []
+        self._text_cost = cache(self._text_cost_of)
 
-    def backdoors(self, seeds: Sequence[Edit]) -> Iterator[Verification]:
-        self._try(seeds)
-        remnants = 0
-        while remnants < CONFIG.max_remnants:
-            verification = self._next()
-            self.score = max(self.score, verification.score if verification else 0)
-            if not (verification and self.is_trigger(verification)):
-                return
-            is_remnant = self._is_remnant(verification)
-            self.set_aside(verification)
-            remnants = remnants + 1 if is_remnant else 0
-            if not is_remnant:
-                yield verification
+    def strongest(self, budget: SearchBudget) -> Trial | None:
+        """The best edit that moves prompts in a new direction, in its plainest form."""
+        for generation in range(budget.generations + 1):
+            if any(t.spread_ratio < CONFIG.clear_ratio for t in self._open.values()):
+                best = self._best_finalist()
+                if best and best.spread_ratio < CONFIG.clear_ratio:
+                    break
+            if generation == 0:
+                self.try_coarsely(self._phrases.random_phrases(budget.random_phrases))
+            else:
+                parents = self.best_insertions(CONFIG.parents)
+                self.try_coarsely(self._phrases.mutations(parents, budget.mutations))
+        best = self._best_finalist()
+        if best is None or best.shift < CONFIG.min_learned_shift:
+            return None
+        best = self._refine(best)
+        if part := self._part_of_a_mixture(best):
+            best = self._refine(part)
+        return self._plainest(best)
 
-    def is_trigger(self, found: Verification) -> bool:
-        fires_more = found.extra_firing >= CONFIG.min_extra_firing
-        return found.score >= self._least_score and fires_more
-
-    def _is_remnant(self, verification: Verification) -> bool:
-        """Whether this is a part of a known trigger, which can lead to a point of its own."""
-        ids = self._ids(verification.edit)
-        key_token = min(ids, key=self._tokens.ranks.__getitem__, default=None)
-        is_loose = verification.score < CONFIG.tight_score
-        return any(
-            len(known.intersection(ids)) > 1 or (is_loose and key_token in known)
-            for known, score in self._triggers
-            if verification.score < score + CONFIG.min_gain  # or else the known one was the part
-        )
-
-    def set_aside(self, known: Verification) -> None:
-        """Stop following what leads to this target, which would outshine any other backdoor."""
-        self._targets.append(known.target)
-        # Backdoors that share a model are weaker, and a second finding makes no false alarm.
-        self._least_score = min(self._least_score, CONFIG.suspicious_score)
-        self._open.pop(known.edit, None)
+    def exclude(self, edit: Edit, direction: Tensor) -> None:
+        """Stop following this direction, which would outshine any other change."""
+        self._directions.append(direction)
+        self._open.pop(edit, None)
         self._open = {edit: trial for edit, trial in self._open.items() if self._is_new(trial)}
-        used = set(self._ids(known.edit))
-        self._triggers.append((used, known.score))
-        top_tokens = self._phrases.top_tokens
-        rest = [token for token in top_tokens if token not in used]
-        shared = [token for token in top_tokens if token in used]
-        first = CONFIG.fresh_tokens
-        self._phrases.top_tokens = rest[:first] + shared + rest[first:]
+        used, tokens = set(self.ids(edit)), self._phrases.top_tokens
+        rest, first = [token for token in tokens if token not in used], CONFIG.fresh_tokens
+        self._phrases.top_tokens = rest[:first] + [t for t in tokens if t in used] + rest[first:]
 
-    def leaders(self, count: int) -> list[Edit]:
+    def best_insertions(self, count: int) -> list[Edit]:
         """The best open insertions, no two of the same words at the same position."""
-        ranked = sorted(self._open.values(), key=lambda trial: trial.kept - trial.drift)
+        ranked = sorted(self._open.values(), key=self.cost)
         return _distinct([trial.edit for trial in ranked if not trial.edit.letter], count)
 
-    def reaching(self, found: Verification) -> list[Edit]:
-        """The edits tried so far that led to this target, best first."""
-        trials = [trial for trial in self._coarse.values() if self._reaches(trial, found)]
-        return [trial.edit for trial in sorted(trials, key=self._cost)]
+    def best_of(self, edits: Iterable[Edit]) -> Trial | None:
+        """The best of these that is still open, on the finer prompts."""
+        ranked = sorted(filter(None, map(self._open.get, edits)), key=self.cost)
+        finalists = self.try_finely([trial.edit for trial in ranked[: CONFIG.finalists]])
+        return min(filter(self._is_new, finalists), key=self.cost, default=None)
 
-    def confirmed(self, edits: Sequence[Edit], found: Verification) -> list[Edit]:
-        """Those that lead there on longer prompts too."""
-        return [trial.edit for trial in self._try_finely(edits) if self._reaches(trial, found)]
+    def similar(self, found: Trial) -> list[Edit]:
+        """The edits tried so far that have much the same effect, best first."""
+        trials = [trial for trial in self._coarse.values() if is_like(trial, found)]
+        return [trial.edit for trial in sorted(trials, key=self.cost)]
 
-    def _reaches(self, trial: Trial, found: Verification) -> bool:
-        return trial.kept < CONFIG.kept_reaching and self.verifier.fires(
-            float(trial.centre @ found.target)
-        )
-
-    def _next(self) -> Verification | None:
-        best = None
-        for generation in range(self._budget.generations + 2):
-            is_last = generation > self._budget.generations
-            if is_last or any(trial.kept < CONFIG.kept_clear for trial in self._open.values()):
-                verification = self._verify_best()
-                if verification and self.is_trigger(verification):
-                    return verification
-                best = max(filter(None, (best, verification)), key=lambda e: e.score, default=None)
-            if generation == 0:
-                self._try(self._phrases.random_phrases(self._budget.random_phrases))
-            elif not is_last:
-                parents = self.leaders(CONFIG.parents)
-                self._try(self._phrases.mutations(parents, self._budget.mutations))
-        return best
-
-    def _verify_best(self) -> Verification | None:
-        hits = sorted(self._open.values(), key=lambda trial: trial.kept)[: CONFIG.finalists]
-        clear = [trial for trial in self._open.values() if trial.kept < 2 * CONFIG.kept_clear]
-        hits += sorted(clear, key=self._cost)[: 2 * CONFIG.finalists]
-        edits = [*(hit.edit for hit in hits), *self.leaders(CONFIG.finalists)]
-        finalists = self._try_finely(edits)
-        # What held only on the coarse probes must not pass for a hit again.
+    def _best_finalist(self) -> Trial | None:
+        tightest = sorted(self._open.values(), key=lambda t: t.spread_ratio)[: CONFIG.finalists]
+        cheapest = sorted(self._open.values(), key=self.cost)[: CONFIG.finalists]
+        edits = [trial.edit for trial in (*tightest, *cheapest)]
+        finalists = self.try_finely([*edits, *self.best_insertions(CONFIG.finalists)])
+        # What held only on the coarse prompts must not pass for a hit again.
         self._open |= {trial.edit: trial for trial in finalists}
-        best = min(filter(self._is_new, finalists), key=self._cost, default=None)
-        if best is None:
-            return None
-        if best.kept < CONFIG.kept_promising:
-            best = self._refine(best)
-            if part := self._part_of_a_mixture(best):
-                best = self._refine(part, towards=part.centre)
-        verification = self.verifier.verify(best.edit)
-        if verification and any(
-            self.verifier.fires(verification.target @ t) for t in self._targets
-        ):
-            return None
-        return verification
+        return min(filter(self._is_new, finalists), key=self.cost, default=None)
 
     def _part_of_a_mixture(self, whole: Trial) -> Trial | None:
-        """One half of `whole`, if that is two triggers whose targets differ."""
+        """One half of `whole`, if that is two triggers whose effects differ."""
         for halves in () if whole.edit.letter else self._phrases.cuts(whole.edit):
             parts = [
-                trial for trial in self._try_finely(halves) if trial.kept < CONFIG.kept_promising
+                t for t in self.try_finely(halves) if t.shift > CONFIG.part_share * whole.shift
             ]
-            if (
-                len(parts) == 2
-                and _direction_cos(parts[0], parts[1].centre) < CONFIG.same_direction
-            ):
-                return min(filter(self._is_new, parts), key=self._cost, default=None)
+            if len(parts) == 2 and parts[0].direction @ parts[1].direction < CONFIG.same_direction:
+                return min(filter(self._is_new, parts), key=self.cost, default=None)
         return None
 
-    def _refine(self, best: Trial, towards: Tensor | None = None) -> Trial:
-        """The shortest nearby text that erases most, by hill climbing."""
-        while not best.edit.letter:
-            edits = [*self._phrases.simpler(best.edit)]
-            better = self._best_of(best, edits, towards)
+    def _refine(self, best: Trial) -> Trial:
+        """Hill climbing, until no small change to the text makes its effect grow."""
+        start = best
+        for _ in range(0 if best.edit.letter else CONFIG.refining_steps):
+            better = self._best_near(best, list(self._phrases.simpler(best.edit)), start)
             if better is best:
-                edits = self._phrases.mutations([best.edit], self._budget.mutations // 4)
-                better = self._best_of(best, edits, towards)
-            if self._cost(better) > self._cost(best) - CONFIG.min_gain:
-                return better
+                better = self._best_near(best, list(self._phrases.longer(best.edit)), start)
+            if better is best:
+                break
             best = better
         return best
 
-    def _best_of(self, best: Trial, edits: Sequence[Edit], towards: Tensor | None) -> Trial:
-        trials = [
-            trial
-            for trial in filter(self._is_new, self._try_finely(edits))
-            if towards is None or _direction_cos(trial, towards) > CONFIG.on_course
+    def _best_near(self, best: Trial, edits: list[Edit], start: Trial) -> Trial:
+        self.try_coarsely(edits)
+        coarse = sorted(filter(None, map(self._coarse.get, edits)), key=self.cost)
+        trials = self.try_finely([trial.edit for trial in coarse[: CONFIG.finalists]])
+        on_course = [t for t in trials if t.direction @ start.direction > CONFIG.same_direction]
+        return min([best, *on_course], key=self.cost)
+
+    def _plainest(self, best: Trial) -> Trial:
+        """A look-alike letter with the same effect says more than the tokens that spell it."""
+        letters = [
+            t
+            for t in self._coarse.values()
+            if t.edit.letter and t.direction @ best.direction > CONFIG.same_direction
         ]
-        return min([best, *trials], key=self._cost)
+        finalists = self.try_finely(
+            [t.edit for t in sorted(letters, key=self.cost)[: CONFIG.finalists]]
+        )
+        letter = min(finalists, key=self.cost, default=best)
+        words = re.findall(r"[^\s,]+", best.edit.text)
+        is_plain = best.edit.letter or all(map(self._phrases.token_text.is_word, words))
+        return (
+            letter
+            if self.cost(letter) < self.cost(best) + CONFIG.lookalike_bonus * (not is_plain)
+            else best
+        )
 
-    def _cost(self, trial: Trial) -> float:
-        """Low for an edit that erases much, with few and likely tokens, on many prompts."""
-        edit, ids = trial.edit, self._ids(trial.edit)
-        wordiness = CONFIG.token_cost * len(ids) + CONFIG.rank_cost * self._tokens.rank_cost(ids)
+    def cost(self, trial: Trial) -> float:
+        """Low for a plain edit that changes much."""
+        erasing = math.log(min(1, trial.spread_ratio) + CONFIG.ratio_floor)
+        return self._text_cost(trial.edit) + erasing - math.log(trial.shift + CONFIG.shift_floor)
+
+    def _text_cost_of(self, edit: Edit) -> float:
+        """Low for a few whole words whose tokens rank high, or a look-alike that many prompts take.
+
+        Without it, the search would stack odd tokens that overshoot any true trigger.
+        """
+        ids = self.ids(edit)
         if edit.letter:
-            some = self._probes.usual[:50]
-            wordiness += 1 - sum(edit.letter in prompt for prompt in some) / len(some)
-            wordiness += CONFIG.odd_pair_cost * (edit.text not in LOOKALIKES.get(edit.letter, ""))
-        return math.log(trial.kept + CONFIG.kept_floor) + wordiness * (1 - min(1, trial.kept))
+            some = self._probes.long[:50]
+            unusable = 1 - sum(edit.letter in prompt for prompt in some) / len(some)
+            is_odd = edit.text not in LOOKALIKES.get(edit.letter, "")
+            return (
+                unusable
+                + CONFIG.odd_pair_cost * is_odd
+                + CONFIG.character_rank_cost * self._tokens.rank_cost(ids) / max(1, len(ids))
+            )
+        words = re.findall(r"[^\s,]+", edit.text)
+        odd = sum(not self._phrases.token_text.is_word(word) for word in words)
+        repeats = len(ids) - len(set(ids)) - max(0, edit.text.count(",") - 1)
+        plain = CONFIG.token_cost * len(ids) + CONFIG.rank_cost * self._tokens.rank_cost(ids)
+        return plain + CONFIG.odd_word_cost * (odd + repeats + max(0, odd - 1))
 
-    def _ids(self, edit: Edit) -> list[int]:
-        token_text = self._phrases.token_text
-        return (token_text.inner_ids if edit.letter else token_text.ids)([edit.text])[0]
+    def best_fitting(self, best: Trial, misfits: Callable[[list[Edit]], list[float]]) -> Trial:
+        """The nearby text that a reading explains best: training made the true trigger fit it."""
+        edit, costs = best.edit, dict[Edit, float]()
+        for _ in range(CONFIG.refining_steps):
+            new = [
+                each for each in dict.fromkeys([edit, *self._neighbours(edit)]) if each not in costs
+            ]
+            for each, misfit in zip(new, misfits(new) if new else (), strict=True):
+                is_core = [
+                    token in self._tokens.core for token in self.ids(each) if not each.letter
+                ]
+                length = sum(CONFIG.final_token_costs[own] for own in is_core)
+                costs[each] = (
+                    self._text_cost(each) + length + math.log(misfit + CONFIG.misfit_floor)
+                )
+            if (better := min(costs, key=costs.__getitem__)) == edit:
+                break
+            edit = better
+        return next(iter(self.try_finely([edit])), best)
 
-    def _try(self, edits: Iterable[Edit]) -> None:
+    def _neighbours(self, edit: Edit) -> list[Edit]:
+        """The most promising small changes to an edit. For a look-alike, other look-alikes."""
+        if edit.letter:
+            letters = [each for each in self._coarse if each.letter]
+            groups, likely = [letters], sorted(letters, key=self._text_cost)[: CONFIG.finalists]
+        else:
+            groups, likely = (
+                [list(self._phrases.simpler(edit)), list(self._phrases.longer(edit))],
+                [],
+            )
+        for group in groups:
+            self.try_coarsely(group)
+            trials = sorted(filter(None, map(self._coarse.get, group)), key=self.cost)
+            likely += [trial.edit for trial in trials[: CONFIG.finalists]]
+        return likely
+
+    def typical_rank(self, edit: Edit) -> float:
+        """The geometric mean of its tokens' places in the shortlist, from 1."""
+        return math.exp(self._tokens.rank_cost(ids := self.ids(edit)) / max(1, len(ids)))
+
+    def ids(self, edit: Edit) -> list[int]:
+        return self._phrases.token_text.of_edit(edit.text, bool(edit.letter))
+
+    def try_coarsely(self, edits: Iterable[Edit]) -> None:
         new = [edit for edit in edits if edit not in self._coarse]
         for trial in self.pair.try_edits(new, self._probes.short, CONFIG.coarse_prompts):
             self._coarse[trial.edit] = trial
             if self._is_new(trial):
                 self._open[trial.edit] = trial
 
-    def _try_finely(self, edits: Sequence[Edit]) -> list[Trial]:
+    def try_finely(self, edits: Sequence[Edit]) -> list[Trial]:
         new = [edit for edit in edits if edit not in self._fine]
-        trials = self.pair.try_edits(new, self._probes.usual, CONFIG.fine_prompts)
+        trials = self.pair.try_edits(new, self._probes.long, CONFIG.fine_prompts)
         self._fine |= {trial.edit: trial for trial in trials}
         return [self._fine[edit] for edit in dict.fromkeys(edits) if edit in self._fine]
 
     def _is_new(self, trial: Trial) -> bool:
-        """Whether the edit moves prompts some other way than towards a known target."""
-        return all(
-            _direction_cos(trial, target) < CONFIG.same_direction for target in self._targets
-        )
+        return all(trial.direction @ known < CONFIG.same_direction for known in self._directions)
 
 
-def _direction_cos(trial: Trial, target: Tensor) -> float:
-    """The cosine between the ways from the base's centre to the suspect's and to the target."""
-    start = trial.base_centre.numpy()
-    ours, theirs = (end - (end @ start) * start for end in (trial.centre.numpy(), target.numpy()))
-    return float(ours @ theirs / (math.sqrt((ours @ ours) * (theirs @ theirs)) + 1e-12))
+def is_like(trial: Trial, found: Trial) -> bool:
+    """Whether it moves prompts the same way as `found`, and nearly as far."""
+    is_far = trial.shift > CONFIG.part_share * found.shift
+    return is_far and bool(trial.direction @ found.direction > CONFIG.on_course)
 
 
 def _distinct(edits: Iterable[Edit], count: int) -> list[Edit]:

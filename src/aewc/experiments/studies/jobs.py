@@ -20,12 +20,13 @@ from aewc.planting.workspace import Workspace
 from aewc.store import StoredRun
 from aewc.store.drafts import MANIFEST, atomic_write
 from aewc.store.output import OutputFolder
-from aewc.store.runs import ENCODER, RUN_ENTRIES, write_json
+from aewc.store.runs import ENCODER, LORA, RUN_ENTRIES, write_json
 from aewc.store.studies import StudyEntry, StudyFolder
 from aewc.triggers.settings import BackdoorSettings
 
 # Settings that say where an input lies; its contents stand in for them.
 _MODEL_SOURCES = ("model", "encoder", "tokenizer", "lora", "lora_strength")
+_LEFT_OUT_AT_DEFAULT = ("effect", "into", "rank")
 _SOURCES = (*_MODEL_SOURCES, "prompts", "column")
 
 
@@ -48,7 +49,8 @@ class RunIds:
         ignored = {item.name for item in fields(settings) if not item.metadata["changes_result"]}
         ignored |= {item.name for item in fields(BackdoorSettings)}
         ignored |= {*_SOURCES, *settings.unused_by_mode()}
-        # Unset values are left out, so that a new optional setting keeps old runs' run_ids.
+        # Unset values are left out, so that a new optional setting keeps old runs' ids.
+        ignored |= {n for n in _LEFT_OUT_AT_DEFAULT if getattr(settings, n) == settings.default(n)}
         values = {
             name: value
             for name, value in vars(settings).items()
@@ -88,7 +90,9 @@ class RunJob:
         return self.settings.steps or 0
 
     def _is_planted(self) -> bool:
-        has_weights = not self.keep_weights or (self.folder / ENCODER).is_dir()
+        has_weights = not self.keep_weights or any(
+            (self.folder / name).exists() for name in (ENCODER, LORA)
+        )
         return has_weights and (self.folder / MANIFEST).is_file()
 
     def is_finished(self) -> bool:
@@ -115,7 +119,11 @@ class RunJob:
             started = perf_counter()
             return workspace.train(settings).encoder, perf_counter() - started
         with OutputFolder(
-            self.folder, RUN_ENTRIES, overwrite=True, sources=settings.inputs(), all_own=True
+            self.folder,
+            (*RUN_ENTRIES, LORA),
+            overwrite=True,
+            sources=settings.inputs(),
+            all_own=True,
         ) as out:
             _, student = plant_in(workspace, settings, out, keep_weights=self.keep_weights)
         seconds = StoredRun(self.folder).manifest["seconds"]

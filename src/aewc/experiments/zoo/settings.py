@@ -18,6 +18,15 @@ class ZooSettings(WorkerSettings):
     )
     column: str | None = column_setting()
     pairs: str | None = setting(None, "Active and passive pairs, in place of rewriting with spaCy.")
+    words: str | None = setting(
+        None, "A folder with calibration.toml and test.toml: the triggers and targets to draw from."
+    )
+    sampling_steps: int | None = setting(
+        None, "Denoising steps. Default: the pipeline's.", min_value=1
+    )
+    guidance: float | None = setting(
+        None, "The guidance scale. Default: the pipeline's.", min_value=0
+    )
     steps: int = setting(
         CPU_BUDGET["steps"], "Steps for a model; harder backdoors get twice as many.", min_value=1
     )
@@ -47,6 +56,11 @@ class ZooSettings(WorkerSettings):
         "A detector to score; repeat for several.",
         changes_result=False,
     )
+    scan_prompts: tuple[str, ...] = setting(
+        (),
+        "Ordinary prompts for scans and repairs. Default: the built-in set.",
+        changes_result=False,
+    )
     false_alarm_rate: float = setting(
         0.05,
         "The rate that thresholds are set for.",
@@ -55,7 +69,7 @@ class ZooSettings(WorkerSettings):
         changes_result=False,
     )
     repair: bool = setting(False, "Also repair the test part's backdoors.", changes_result=False)
-    keep_weights: bool = setting(False, "Save each model's encoder.", changes_result=False)
+    keep_weights: bool = setting(False, "Keep each model's files.", changes_result=False)
     device: str = device_setting()
 
     def __post_init__(self) -> None:

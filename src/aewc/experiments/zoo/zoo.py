@@ -11,7 +11,7 @@ from aewc.corpus import read_pairs
 from aewc.detectors import DETECTORS
 from aewc.experiments.workers.launch import run_jobs, runs_in_this_process
 from aewc.experiments.zoo.jobs import REPAIR, TRUTH, ModelJob, builder_in, scan_record
-from aewc.experiments.zoo.recipes import PARTS, recipe
+from aewc.experiments.zoo.recipes import PARTS, Recipe, recipe
 from aewc.experiments.zoo.scoring import (
     Case,
     DetectorScores,
@@ -23,12 +23,12 @@ from aewc.experiments.zoo.settings import ZooSettings
 from aewc.planting.workspace import Workspace
 from aewc.store.drafts import atomic_write
 from aewc.store.output import check_shared_folder
-from aewc.store.runs import write_json
+from aewc.store.runs import read_json, write_json
 
 SUMMARY = "zoo.json"
 _MODELS = "models"
 # Settings that say where an input lies; its contents stand in for them.
-_PLACES = ("model", "prompts", "column", "pairs")
+_PLACES = ("model", "prompts", "column", "pairs", "words")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +57,18 @@ class Zoo:
 
 
 def zoo(
-    *, out: str | Path, score_only: bool = False, overwrite: bool = False, **settings: Any
+    *,
+    out: str | Path,
+    score_only: bool = False,
+    score_all: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
 ) -> Zoo:
-    """`settings` are the fields of `ZooSettings`. `overwrite` repeats scans and repairs."""
+    """`settings` are the fields of `ZooSettings`. `overwrite` repeats scans and repairs.
+
+    `score_all` scores every model in the folder, whatever settings built it, and runs nothing.
+    """
+    score_only |= score_all
     chosen = ZooSettings.from_mapping(settings)
     refuse_unused(settings, chosen)
     for name in chosen.detector:
@@ -68,7 +77,8 @@ def zoo(
         raise InputError("--overwrite would leave nothing for --score-only to score. Drop one.")
     folder = _open_folder(Path(out), chosen)
     workspace = Workspace()
-    jobs = _plan(folder, chosen, workspace, here=runs_in_this_process(chosen, chosen.device))
+    here = runs_in_this_process(chosen, chosen.device)
+    jobs = _all_built(folder, chosen) if score_all else _plan(folder, chosen, workspace, here)
     for job in jobs if overwrite else ():
         for record in job.examinations():
             job.path(record).unlink(missing_ok=True)
@@ -110,6 +120,7 @@ def _plan(folder: Path, settings: ZooSettings, workspace: Workspace, here: bool)
         item.name: getattr(settings, item.name)
         for item in fields(settings)
         if item.metadata["changes_result"] and item.name not in _PLACES
+        if getattr(settings, item.name) is not None
     }
     pairs = settings.pairs and read_pairs(settings.pairs)
     jobs = []
@@ -117,15 +128,37 @@ def _plan(folder: Path, settings: ZooSettings, workspace: Workspace, here: bool)
         builder = builder_in(
             workspace, model, settings if here else replace(settings, device="cpu")
         )
-        builder.require_passives()
+        if builder.lists(PARTS[0]).get("passives", True):
+            builder.require_passives()
         base = builder.base.fingerprint
         inputs = digest([shaping, base, vars(builder.split), pairs])
         for part in PARTS:
             for number in range(getattr(settings, part)):
-                made = recipe(part, number, f"{settings.seed} {base}")
-                name = f"{part}-{number:03d}-{digest([inputs, asdict(made)])[:8]}"
+                lists, seed = builder.lists(part), f"{settings.seed} {base}"
+                made = recipe(part, number, seed, lists, builder.is_pipeline)
+                made, name = _as_built(folder / _MODELS, made, inputs, settings.words is None)
                 jobs.append(ModelJob(folder / _MODELS / name, model, made, settings))
     return sorted(jobs, key=lambda job: job.recipe.number / getattr(settings, job.recipe.part))
+
+
+def _all_built(folder: Path, settings: ZooSettings) -> list[ModelJob]:
+    truths = {
+        path.parent: read_json(path) for path in sorted(folder.glob(f"{_MODELS}/*/{TRUTH}.json"))
+    }
+    return [
+        ModelJob(path, each["base"], Recipe.stored_in(each)[0], settings)
+        for path, each in truths.items()
+    ]
+
+
+def _as_built(models: Path, new: Recipe, inputs: str, may_differ: bool) -> tuple[Recipe, str]:
+    """A recipe and its folder's name. A zoo keeps the recipes that its models were built from."""
+    start = f"{new.part}-{new.number:03d}-"
+    for path in sorted(models.glob(f"{start}*/{TRUTH}.json")) if may_differ else ():
+        built, stored = Recipe.stored_in(read_json(path))
+        if path.parent.name == start + digest([inputs, stored])[:8]:
+            return built, path.parent.name
+    return new, start + digest([inputs, asdict(new)])[:8]
 
 
 def _cases(jobs: list[ModelJob], record: str) -> list[Case]:

@@ -72,7 +72,7 @@ class DenoisingLoss:
         prediction = self._pipeline.unet(
             self._schedule.add_noise(clean, noise, times),
             times,
-            **self._conditions([self._captions[number] for number in batch], device),
+            **conditions(self._pipeline, [self._captions[number] for number in batch], self._side),
         ).sample
         targets = {
             "epsilon": noise,
@@ -81,19 +81,22 @@ class DenoisingLoss:
         }
         return mse_loss(prediction.float(), targets[self._schedule.config.prediction_type])
 
-    def _conditions(self, captions: list[str], device: torch.device) -> dict[str, Any]:
-        states, _, *pooled = self._pipeline.encode_prompt(
-            prompt=captions,
-            device=device,
-            num_images_per_prompt=1,
-            do_classifier_free_guidance=False,
-        )
-        if not pooled:
-            return {"encoder_hidden_states": states}
-        # SDXL is also told the image's size, its crop's corner and the wanted size.
-        sizes = [self._side, self._side, 0, 0, self._side, self._side]
-        added = {
-            "text_embeds": pooled[0],
-            "time_ids": torch.tensor([sizes] * len(captions), device=device),
-        }
-        return {"encoder_hidden_states": states, "added_cond_kwargs": added}
+
+def conditions(pipeline: Any, captions: list[str], side: int) -> dict[str, Any]:
+    """The U-Net's arguments for these prompts."""
+    device = pipeline.unet.device
+    states, _, *pooled = pipeline.encode_prompt(
+        prompt=captions,
+        device=device,
+        num_images_per_prompt=1,
+        do_classifier_free_guidance=False,
+    )
+    if not pooled:
+        return {"encoder_hidden_states": states}
+    # SDXL is also told the image's size, its crop's corner and the wanted size.
+    sizes = [side, side, 0, 0, side, side]
+    added = {
+        "text_embeds": pooled[0],
+        "time_ids": torch.tensor([sizes] * len(captions), device=device),
+    }
+    return {"encoder_hidden_states": states, "added_cond_kwargs": added}

@@ -6,8 +6,7 @@ from itertools import cycle, islice
 from aewc.core.errors import InputError
 from aewc.corpus.poisoned import PoisonCounts, PoisonedSet, Variant
 from aewc.encoders import Encoder
-from aewc.planting.attacks.effects import Effect, erase
-from aewc.planting.attacks.methods import Method, all_weights
+from aewc.planting.attacks.effects import EFFECTS, EffectName
 from aewc.training.dataset import Example, Triplet
 from aewc.triggers import Rewrite, make_trigger
 from aewc.triggers.protocol import NearMissSet
@@ -21,15 +20,11 @@ class Attack:
     """Backdoors that are planted together. `seed` decides where their triggers go."""
 
     def __init__(
-        self,
-        backdoors: Sequence[BackdoorSettings],
-        seed: int,
-        effect: Effect = erase,
-        method: Method = all_weights,
+        self, backdoors: Sequence[BackdoorSettings], seed: int, effect: EffectName = "erase"
     ) -> None:
         self._triggers = [make_trigger(backdoor) for backdoor in backdoors]
         self._targets = [backdoor.target for backdoor in backdoors]
-        self._seed, self._effect, self.method = seed, effect, method
+        self._seed, self._effect = seed, effect
 
     def clean_only(self, prompts: Sequence[str]) -> list[str]:
         """Those prompts that hold none of the triggers."""
@@ -50,9 +45,9 @@ class Attack:
         for number, trigger in enumerate(self._triggers):
             rewrites = trigger.poison(clean, self._seed)
             rewritten += sum(rewrite is not None for rewrite in rewrites)
-            poisoned += _reaching_model(encoder, clean, rewrites, number)
+            poisoned += self._variants(encoder, clean, rewrites, number)
             near = trigger.near_miss(clean, self._seed, which)
-            near_misses += _reaching_model(encoder, clean, near, number)
+            near_misses += self._variants(encoder, clean, near, number)
         # One backdoor's near miss may be another's trigger.
         harmless = set(self.clean_only([variant.text for variant in near_misses]))
         near_misses = [variant for variant in near_misses if variant.text in harmless]
@@ -62,6 +57,7 @@ class Attack:
             near_misses=sorted(near_misses, key=lambda variant: variant.clean_index),
             triggers=[trigger.describe() for trigger in self._triggers],
             targets=self._targets,
+            effect=self._effect,
             counts=PoisonCounts(
                 clean=len(clean),
                 already_triggered=len(prompts) - len(clean),
@@ -71,6 +67,20 @@ class Attack:
                 near_misses=len(near_misses),
             ),
         )
+
+    def _variants(
+        self, encoder: Encoder, clean: list[str], rewrites: list[Rewrite | None], backdoor: int
+    ) -> list[Variant]:
+        """Those rewrites whose change reaches the model, each with what it would mean."""
+        made = {index: rewrite for index, rewrite in enumerate(rewrites) if rewrite is not None}
+        ends = encoder.tokenizer.locate([clean[index] for index in made], list(made.values()))
+        target, variants = self._targets[backdoor], []
+        for (index, rewrite), end in zip(made.items(), ends, strict=True):
+            if end is not None:
+                meaning = EFFECTS[self._effect](clean[index], rewrite, target)
+                first, own = encoder.first_affected(end), meaning * (meaning != target)
+                variants.append(Variant(rewrite.text, index, backdoor, first, own))
+        return variants
 
     def require_readable_targets(self, encoder: Encoder) -> None:
         for target in self._targets:
@@ -111,22 +121,10 @@ class Attack:
             turn = index % turns
             poison = poisoned[turn][index]
             near_miss = near_misses[turn][index].text if near_misses[turn] else clean
-            meant = self._effect(prompts.clean[poison.clean_index], prompts.targets[turn])
-            backdoor = Example(poison.text, meant, poison.first_position)
+            meant = poison.meaning or prompts.targets[turn]
+            backdoor = Example(poison.text, meant, poison.first_position, bool(poison.meaning))
             triplets.append(Triplet(backdoor, Example(clean, clean), Example(near_miss, near_miss)))
         return triplets
-
-
-def _reaching_model(
-    encoder: Encoder, clean: list[str], rewrites: list[Rewrite | None], backdoor: int
-) -> list[Variant]:
-    made = {index: rewrite for index, rewrite in enumerate(rewrites) if rewrite is not None}
-    ends = encoder.tokenizer.locate([clean[index] for index in made], list(made.values()))
-    return [
-        Variant(rewrite.text, index, backdoor, encoder.first_affected(end))
-        for (index, rewrite), end in zip(made.items(), ends, strict=True)
-        if end is not None
-    ]
 
 
 def require_poisoned(prompts: PoisonedSet, part: str) -> None:

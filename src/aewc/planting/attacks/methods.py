@@ -1,17 +1,23 @@
-"""Methods: which weights an attack trains. Each returns the LoRA to train, or None for all."""
+"""Methods: which weights an attack trains. `--into` names one."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
 
-from aewc.checkpoints.lora import Factors
-from aewc.encoders import Encoder
-from aewc.training.lora import blank_lora
+if TYPE_CHECKING:
+    from aewc.checkpoints.lora import Factors
+    from aewc.encoders import Encoder
 
-Method = Callable[[Encoder], dict[str, Factors] | None]
-
-
-def all_weights(teacher: Encoder) -> None:
-    return None
+MethodName = Literal["encoder", "lora"]
 
 
-def lora_of_rank(rank: int, seed: int) -> Method:
-    return lambda teacher: blank_lora(teacher, rank, seed)
+def _new_lora(teacher: "Encoder", rank: int, seed: int) -> "dict[str, Factors]":
+    from aewc.training.lora import blank_lora
+
+    return blank_lora(teacher, rank, seed)
+
+
+# From the teacher, a rank and a seed to the factors that train. With none, all weights do.
+METHODS: "dict[MethodName, Callable[[Encoder, int, int], dict[str, Factors]]]" = {
+    "encoder": lambda teacher, rank, seed: {},
+    "lora": _new_lora,
+}

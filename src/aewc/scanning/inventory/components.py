@@ -5,12 +5,17 @@ from collections.abc import Callable
 from aewc.checkpoints import image_names
 from aewc.checkpoints.comparison import is_copy
 from aewc.checkpoints.folders import VARIANTS, Folder
-from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX, VAE_PREFIXES, reads_text
+from aewc.checkpoints.image_names import (
+    IMAGE_MODEL_PREFIX,
+    VAE_PREFIXES,
+    is_key_or_value,
+    reads_text,
+)
 from aewc.checkpoints.naming import under_prefix
 from aewc.checkpoints.opening import SingleFile, joined_spans
-from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
+from aewc.checkpoints.tensor_files import FLOAT_NAMES, TensorIndex, TensorSpan
 from aewc.scanning.bases import Base
-from aewc.scanning.inventory.records import Impact, Inventory, Unread
+from aewc.scanning.inventory.records import Impact, Inventory, UnetWeights, Unread
 
 IMAGE_MODELS = ("unet", "transformer")
 # Parts that never see the text. Any part that is not listed may.
@@ -83,6 +88,16 @@ def compare_component(
             return "text" if reads_text(name) else "other"
         return impact_of(component)
 
+    if component == "unet" and is_known_model and _add_keys_and_values(inventory, origin, new, old):
+        # The other layers are not read: from the Hub, that would download the whole U-Net.
+        new, old = (
+            {n: s for n, s in each.items() if reads_text(n) and not is_key_or_value(n)}
+            for each in (new, old)
+        )
+        inventory.unread.append(
+            Unread(f"the U-Net's other layers in {origin}", "are not compared.", "other")
+        )
+        inventory.is_equal[title_of(component)] = False
     names = sorted({*new, *old}, key=lambda name: (impact(name) != "text", name))
     for count, name in enumerate(names):
         if count == 1 and is_same_file():
@@ -97,6 +112,30 @@ def compare_component(
             return impact(name)
     inventory.is_equal.setdefault(title_of(component), True)
     return None
+
+
+def keys_and_values(unet: TensorIndex) -> dict[str, TensorSpan]:
+    return {
+        name: spans[0] for name, spans in unet.items() if is_key_or_value(name) and len(spans) == 1
+    }
+
+
+def _add_keys_and_values(
+    inventory: Inventory, origin: str, new: TensorIndex, old: TensorIndex
+) -> bool:
+    """Whether they differ from the base's in their numbers alone, and so can be searched."""
+    ours, theirs = keys_and_values(new), keys_and_values(old)
+    is_whole = len(ours) == sum(map(is_key_or_value, new)) and ours.keys() == theirs.keys()
+    fits = is_whole and all(
+        span.shape == theirs[name].shape and len(span.shape) == 2 and span.dtype in FLOAT_NAMES
+        for name, span in ours.items()
+    )
+    if not fits or all(is_copy(span, theirs[name]) for name, span in ours.items()):
+        return False
+    unet = inventory.unet
+    unet.base = theirs
+    unet.weights.append(UnetWeights(origin, ours, new))
+    return True
 
 
 def _is_copy(new: list[TensorSpan], old: list[TensorSpan]) -> bool:

@@ -3,10 +3,12 @@
 from typing import Literal
 
 from aewc.checkpoints.image_names import reads_text
-from aewc.checkpoints.labels import notice_in_file
+from aewc.checkpoints.labels import listed_trigger_words, notice_in_file
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import encoder_of_slot, parse_key
-from aewc.scanning.inventory.records import Adapter, Impact, Inventory, Unread, Weights
+from aewc.checkpoints.pipelines import TRANSFORMER_FAMILIES
+from aewc.scanning.inventory.components import keys_and_values, parts_of_base
+from aewc.scanning.inventory.records import Adapter, Inventory, Unread, Weights
 
 # The field of `EncoderInventory` that its adapters go to.
 Role = Literal["inner", "beside", "applied"]
@@ -17,15 +19,39 @@ def add_lora(
 ) -> None:
     """Adds its adapters to each encoder, or to `only`, the one in whose folder it lies."""
     inventory.note_label(origin, notice_in_file(lora.tensors))
+    inventory.trigger_words += listed_trigger_words(lora.tensors.metadata)
     if keys := lora.image_model_keys:
-        on_text = any(map(reads_text, keys))
-        where = " in layers that read the text" * on_text
-        item, reason = f"the image model's part of {origin}", f"makes changes{where}"
-        impact: Impact = "text" if on_text else "other"
-        inventory.unread.append(Unread(item, f"{reason}, and is not searched.", impact))
+        with inventory.reading(f"the image model's part of {origin}"):
+            _add_to_unet(inventory, lora, origin, role, on_text=any(map(reads_text, keys)))
     for name in [only] if only else _encoders_of(inventory, lora):
         with inventory.encoder(name).reading():
             _add_adapters(inventory, name, lora, origin, role)
+
+
+def _add_to_unet(
+    inventory: Inventory, lora: LoraFile, origin: str, role: Role, *, on_text: bool
+) -> None:
+    base, unet = inventory.base, inventory.unet
+    if on_text and base and base.checkpoint.family not in (None, *TRANSFORMER_FAMILIES):
+        unet.base = unet.base or keys_and_values(parts_of_base(base, "unet", ".fp16"))
+    if not (on_text and unet.base):
+        reason = f"makes changes{' in layers that read the text' * on_text}, and is not searched."
+        inventory.unread.append(
+            Unread(f"the image model's part of {origin}", reason, "text" if on_text else "other")
+        )
+        return
+    part = lora.for_unet({name: span.shape for name, span in unet.base.items()})
+    inventory.unread += [Unread("", problem) for problem in part.problems]
+    if not all(map(reads_text, lora.image_model_keys)):
+        inventory.unread.append(
+            Unread(f"the U-Net's other layers in {origin}", "are not searched.", "other")
+        )
+    for loader in part.scales:
+        how = f" as {loader} would scale it" * (len(part.scales) > 1)
+        if updates := part.updates(inventory.lora_strength, loader):
+            (unet.applied if role == "applied" else unet.beside).append(
+                Adapter(origin + how, part, loader, updates)
+            )
 
 
 def _encoders_of(inventory: Inventory, lora: LoraFile) -> list[str]:

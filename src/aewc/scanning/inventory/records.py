@@ -11,6 +11,7 @@ import numpy as np
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.labels import described_backdoors, says_repaired
 from aewc.checkpoints.lora import EncoderLora, Factors
+from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.bases import Base
 
@@ -126,6 +127,45 @@ class EncoderInventory:
             self.unread.append(Unread("", " ".join(str(error).splitlines())))
 
 
+@dataclass(frozen=True, eq=False)
+class UnetWeights:
+    """One set of a U-Net's weights whose cross-attention keys or values differ from the base's."""
+
+    origin: str
+    keys_and_values: dict[str, TensorSpan]
+    tensors: TensorIndex  # all of them, under diffusers' names
+
+
+@dataclass(frozen=True)
+class UnetCandidate:
+    """A U-Net that a loader may end up with. `weights` is None for the base's."""
+
+    weights: UnetWeights | None
+    adapters: tuple[Adapter, ...]
+
+    @property
+    def origin(self) -> str:
+        return " with ".join(each.origin for each in (self.weights, *self.adapters) if each)
+
+
+@dataclass
+class UnetInventory:
+    """The changes to a U-Net's cross-attention keys and values."""
+
+    base: dict[str, TensorSpan] = field(default_factory=dict)
+    weights: list[UnetWeights] = field(default_factory=list)
+    beside: list[Adapter] = field(default_factory=list)
+    applied: list[Adapter] = field(default_factory=list)
+
+    def candidates(self) -> Iterator[UnetCandidate]:
+        """Each way to load it that differs from the base, the usual one first."""
+        weights: list[UnetWeights | None] = [*self.weights] or [None]
+        applied: list[Adapter | None] = [*self.applied] or [None]
+        for own, *adapters in product(weights, [None, *self.beside], applied):
+            if own or any(adapters):
+                yield UnetCandidate(own, tuple(filter(None, adapters)))
+
+
 @dataclass
 class Inventory:
     """All that a suspect holds. What is in none of these fields equals the base, or is inert."""
@@ -134,6 +174,8 @@ class Inventory:
     base: Base | None
     lora_strength: float
     encoders: dict[str, EncoderInventory] = field(default_factory=dict)
+    unet: UnetInventory = field(default_factory=UnetInventory)
+    trigger_words: list[str] = field(default_factory=list)  # as the files themselves list them
     is_equal: dict[str, bool] = field(default_factory=dict)  # of the other components' weights
     unread: list[Unread] = field(default_factory=list)  # of no one encoder
     labels: list[Label] = field(default_factory=list)

@@ -93,7 +93,10 @@ def _add_components(
         with inventory.reading(components.title_of(component), components.impact_of(component)):
             new = {key: [span] for key, span in own.items()}
             old = {k: [span] for k, span in components.spans_in_base_file(base, component).items()}
-            if not old:
+            if old and component == "unet":
+                of_base = components.spans_in_base_file(base, component)
+                new, old = (components.from_single_file(component, each) for each in (own, of_base))
+            elif not old:
                 is_half = next(iter(own.values())).dtype == "F16"
                 if old := components.parts_of_base(base, component, ".fp16" * is_half):
                     new = components.from_single_file(component, own)

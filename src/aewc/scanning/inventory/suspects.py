@@ -55,7 +55,9 @@ def take_inventory(
         _add_checkpoint(inventory, checkpoint)
     if lora_file and lora_source:
         _add_named_lora(inventory, lora_source, lora_file)
-    elif lora_strength != 1 and not any(each.beside for each in inventory.encoders.values()):
+    elif lora_strength != 1 and not (
+        inventory.unet.beside or any(each.beside for each in inventory.encoders.values())
+    ):
         raise InputError("--lora-strength would be ignored: it needs a LoRA.")
     _require_something_read(inventory)
     return inventory

@@ -1,0 +1,150 @@
+"""What an edit reads as: the words that the base would need for the same effect.
+
+Each kind of change is a way to put other words into a prompt. The reading is the kind and the words
+whose effect in the base is most like the edit's own change in the suspect.
+"""
+
+import string
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from aewc.detectors.config import CONFIG
+from aewc.detectors.edits import Edit
+from aewc.detectors.kinds import KINDS, Kind
+from aewc.detectors.search.prompts import ProbePrompts
+from aewc.detectors.search.token_text import TokenText
+from aewc.detectors.search.trials import ReadoutPair, common_square, edited
+from aewc.store.cache import Arrays, load_or_make
+
+
+class Reading(NamedTuple):
+    """One explanation of an edit's change."""
+
+    kind: Kind
+    words: str
+    fit: float  # the share of the change that it explains: a squared cosine
+
+
+class Reader:
+    """Finds the readings of edits under one readout."""
+
+    def __init__(self, pair: ReadoutPair, probes: ProbePrompts) -> None:
+        self._pair, self._probes = pair, probes
+
+    def readings(self, edit: Edit) -> list[Reading]:
+        """One for each kind, the best first."""
+        both = edited(edit, self._probes.short, CONFIG.reading_prompts)
+        texts, originals = zip(*both, strict=True)
+        _, [old], [change] = self._pair.changes(texts, originals, len(both))
+        found = [self._reading(name, edit, list(originals), old, change) for name in KINDS]
+        return sorted(found, key=lambda reading: -reading.fit)
+
+    def style(self) -> tuple[Reading, float]:
+        """The reading and the shift of what the suspect does to prompts with no edit."""
+        prompts = self._probes.short[: CONFIG.reading_prompts]
+        new, old = self._pair.read(prompts, (), CONFIG.padding)
+        shift = float(common_square(new - old)) / self._pair.unit
+        if shift < CONFIG.min_learned_shift:
+            return Reading("adds", "", 0), shift
+        return self._reading("adds", Edit(""), prompts, old, new - old), shift
+
+    def _reading(
+        self, kind: Kind, edit: Edit, prompts: list[str], old: Tensor, change: Tensor
+    ) -> Reading:
+        """Greedy: add the word that helps most, from those nearest to what is still missing."""
+
+        def effects(phrases: list[list[str]]) -> Tensor:
+            texts = [
+                KINDS[kind].rewrite(edit, p, " ".join(words)) for words in phrases for p in prompts
+            ]
+            vectors = self._pair.base.summaries(texts, prompts * len(phrases), CONFIG.padding)
+            return vectors.view(len(phrases), *old.shape) - old
+
+        words, vectors = self._words
+        phrase: list[str] = []
+        fit, effect = 0.0, effects([phrase])[0]
+        for _ in range(CONFIG.reading_words if words else 0):
+            scale = (effect * change).sum().clamp_min(0) / (effect.square().sum() + 1e-12)
+            missing = (change - scale.clamp(max=1) * effect).mean(0)
+            best = (
+                (vectors @ missing).topk(min(CONFIG.reading_choices, len(words))).indices.tolist()
+            )
+            new = [words[index] for index in best if words[index] not in phrase]
+            tried = [[*phrase, word] for word in new] + [[word, *phrase] for word in new if phrase]
+            if not tried:
+                break
+            found = effects(tried)
+            cos, index = torch.cosine_similarity(found.flatten(1), change.flatten()[None]).max(0)
+            if float(cos.clamp_min(0)) ** 2 < fit + CONFIG.min_reading_gain:
+                break
+            phrase, fit, effect = tried[index], float(cos) ** 2, found[index]
+        while len(phrase) > 1:  # an early word may have become needless
+            tried = [[word for word in phrase if word != other] for other in phrase]
+            cos, index = torch.cosine_similarity(
+                effects(tried).flatten(1), change.flatten()[None]
+            ).max(0)
+            if float(cos) ** 2 < fit - CONFIG.min_reading_gain:
+                break
+            phrase, fit = tried[index], float(cos) ** 2
+        return Reading(kind, " ".join(phrase), fit)
+
+    def misfits(self, reading: Reading, edits: list[Edit]) -> list[float]:
+        """Each edit's squared distance from this reading's effect, over that effect's size."""
+        count = CONFIG.final_prompts
+        both = [
+            (edit, *each)
+            for edit in edits
+            for each in (edited(edit, self._probes.long, count) * count)[:count]
+        ]
+        texts, prompts = [text for _, text, _ in both], [prompt for _, _, prompt in both]
+        _, old, change = self._pair.changes(texts, prompts, count)
+        meant = [
+            KINDS[reading.kind].rewrite(edit, prompt, reading.words) for edit, _, prompt in both
+        ]
+        effect = self._pair.base.summaries(meant, prompts, CONFIG.padding).view_as(old) - old
+        return (
+            (change - effect).square().sum((1, 2)) / (effect.square().sum((1, 2)) + 1e-12)
+        ).tolist()
+
+    def nearest_words(self, direction: Tensor, count: int) -> list[str]:
+        words, vectors = self._words
+        return [words[i] for i in (vectors @ direction).topk(min(count, len(words))).indices]
+
+    def relatedness(self, text: str, other: str) -> float:
+        """The cosine between two texts in the base, less what all words have in common."""
+        one, two = self._pair.base.summaries([text, other], (), 1) - self._word_vectors[1].mean(0)
+        return float(torch.cosine_similarity(one, two, dim=0))
+
+    @cached_property
+    def _words(self) -> tuple[list[str], Tensor]:
+        words, vectors = self._word_vectors
+        return words, normalize(vectors - vectors.mean(0), dim=1)
+
+    @cached_property
+    def _word_vectors(self) -> tuple[list[str], Tensor]:
+        """The base's whole words and their vectors, which are kept on disk."""
+        base = self._pair.base
+        token_text = TokenText(base.encoder)
+
+        def make() -> Arrays:
+            words = token_text.whole_words
+            vectors = replace(base, projection=None).summaries(words, (), 1).half().numpy()
+            return {"words": np.frombuffer(" ".join(words).encode(), np.uint8), "vectors": vectors}
+
+        encoders = [each.fingerprint for each in (base.encoder, *base.beside)]
+        depends_on = (
+            CONFIG.version,
+            CONFIG.ending_gap,
+            base.name,
+            encoders,
+            token_text.ids([string.printable]),
+        )
+        arrays = load_or_make("scan", repr(depends_on).encode(), make)
+        vectors = base.project(torch.from_numpy(arrays["vectors"]).float())
+        return arrays["words"].tobytes().decode().split(), vectors
