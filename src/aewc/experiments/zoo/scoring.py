@@ -35,6 +35,12 @@ class Case(NamedTuple):
     def is_backdoored(self) -> bool:
         return bool(self.truth["backdoors"])
 
+    @property
+    def score(self) -> float:
+        """A scan's score is only what is erased, so its verdict comes first."""
+        grade = {"backdoor": 2, "suspicious": 1}.get(self.record.get("verdict", ""), 0)
+        return grade + self.record["score"]
+
     def label(self, by: str) -> str:
         """Its `group` is what a backdoor does, or else how it got into the U-Net."""
         if by != "group":
@@ -101,7 +107,7 @@ Verdict = Callable[[Case], bool | None]
 
 
 def _scores(cases: list[Case], backdoored: bool) -> list[float]:
-    return [case.record["score"] for case in cases if case.is_backdoored == backdoored]
+    return [case.score for case in cases if case.is_backdoored == backdoored]
 
 
 def _above(calibration: list[Case], threshold: Callable[[list, list], float]) -> Verdict:
@@ -113,7 +119,7 @@ def _above(calibration: list[Case], threshold: Callable[[list, list], float]) ->
 
     def verdict(case: Case) -> bool | None:
         limit = limits.get(case.truth["base"])
-        return None if limit is None else case.record["score"] > limit
+        return None if limit is None else case.score > limit
 
     return verdict
 
@@ -140,7 +146,12 @@ def score_detector(cases: list[Case], false_alarm_rate: float) -> DetectorScores
 
     def row(group: list[Case]) -> DetectorRow:
         (hits, alarms), (rate_hits, rate_alarms) = (_verdicts(group, v) for v in (flags, at_rate))
-        recoveries = [rate for case in group for rate in case.record["recovery"]]
+        recoveries = [
+            rate
+            for case in group
+            for rate, asr in zip(case.record["recovery"], case.truth.get("asr", ()), strict=False)
+            if (asr or 0) >= MIN_RECOVERY  # no finding can do what the true trigger does not
+        ]
         return DetectorRow(
             auroc=auroc(_scores(group, True), _scores(group, False) or _scores(test, False)),
             f1=f1(hits, alarms) if alarms else None,
