@@ -103,7 +103,7 @@ def _show_scan(result: "Scan") -> None:
 
 
 def _show_finding(finding: "Finding") -> None:
-    from aewc.detectors.edits import spelled_out
+    from aewc.detectors.edits import is_plain, spelled_out
 
     say(f"  Trigger:  {finding.trigger}")
     say(f"  Effect:   it {finding.kind} ({finding.severity})")
@@ -112,7 +112,7 @@ def _show_finding(finding: "Finding") -> None:
         f"{finding.base_fire_rate:.0%} in the base ({finding.readout} readout)"
     )
     say(f'  Reads as: "{finding.reads_as}"')
-    for variant in finding.variants[:_VARIANTS_SHOWN]:
+    for variant in list(filter(is_plain, finding.variants))[:_VARIANTS_SHOWN]:
         say(f"  Also:     {variant.describe()}")
     for example in finding.examples:
         say(f"  Example:  {spelled_out(example)}")

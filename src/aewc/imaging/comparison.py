@@ -42,7 +42,7 @@ def plan_requests(
     return {
         "clean": requests(clean),
         "triggered": requests([variant.text for variant in poisoned]),
-        "target": requests([prompts.targets[backdoor]] * len(poisoned)),
+        "target": requests([each.meaning or prompts.targets[backdoor] for each in poisoned]),
         "other_noise": requests(clean, sample=1),
     }
 
