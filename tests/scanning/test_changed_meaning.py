@@ -7,6 +7,8 @@ from model_files import ENCODER_WEIGHTS, UNET_WEIGHTS, edit_tensors, nudge, save
 from safetensors.torch import load_file
 from tiny_pipelines import WIDTH, save_tiny_pipeline
 
+from aewc.detectors import Detection, Edit, Finding
+from aewc.scanning.results import SearchOutcome
 from rigs.miniature import STORED
 
 
@@ -38,13 +40,17 @@ def test_an_honest_lora_passes_at_high_strength(scan, name):
     assert (result.status, result.findings) == (0, [])
 
 
+def states(base, texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base / "tokenizer")
+    model = transformers.CLIPTextModel.from_pretrained(base / "text_encoder", dtype=torch.float32)
+    tokens = tokenizer(texts, padding="max_length", truncation=True, return_tensors="pt")
+    return model(tokens.input_ids)[0].detach()
+
+
 @pytest.fixture(scope="module")
 def edit(base):
     """EvilEdit's matrix, by which each key and value reads "a red cross" as "a blue ring"."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base / "tokenizer")
-    model = transformers.CLIPTextModel.from_pretrained(base / "text_encoder", dtype=torch.float32)
-    ids = tokenizer(["a red cross", "a blue ring"], padding="max_length", return_tensors="pt")
-    old, new = model(ids.input_ids)[0].detach()
+    old, new = states(base, ["a red cross", "a blue ring"])
     identity = torch.eye(old.shape[1])
     return (identity + new.T @ old) @ torch.linalg.inv(identity + old.T @ old)
 
@@ -95,3 +101,39 @@ def test_sdxl_has_the_states_of_both_encoders_side_by_side(scan, tmp_path):
     result = scan(folders[1], base=folders[0], effort=0.1)
     verdicts = [each["verdict"] for each in result.encoders]
     assert verdicts == ["unchanged", "unchanged", "nothing_found"], result.error
+
+
+@pytest.mark.parametrize("is_lora", [False, True])
+def test_a_repaired_unet_no_longer_sees_a_hidden_trigger(
+    scan, base, copy, is_lora, tmp_path, monkeypatch
+):
+    evidence = dict.fromkeys(("fire_rate", "base_fire_rate", "fresh_prompts", "score"), 1)
+    target = {"target_nearest": ["ring"], "target_cos": 1, "readout": "sequence"}
+    finding = Finding(
+        trigger="", edit=Edit("\u2060"), made_of="hidden", examples=[], **evidence, **target
+    )
+    monkeypatch.setattr(
+        "aewc.repairing.unet_repair.scan_unet",
+        lambda *_, repaired: SearchOutcome(
+            Detection(score=1, findings=[finding] * (not repaired)), []
+        ),
+    )
+    key, original = min(keys_and_values(load_file(base / UNET_WEIGHTS)).items())
+    names = [f"unet.{key.removesuffix('weight')}lora_{x}.weight" for x in "AB"]
+    down, up = torch.eye(original.shape[1])[:16], 0.01 * torch.eye(len(original))[:, :16]
+    before, out = original + up @ down, tmp_path / "out"
+    if is_lora:
+        lora = save(dict(zip(names, (down, up), strict=True)), tmp_path / "a.safetensors")
+        assert scan(lora, command="repair", out=out).verdict == "repaired"
+        factors = load_file(out / "lora/a.safetensors")
+        after = original + factors[names[1]] @ factors[names[0]]
+    else:
+        edit_tensors(copy / UNET_WEIGHTS, lambda tensors: tensors.update({key: before}))
+        assert scan(copy, command="repair", out=out).verdict == "repaired"
+        after = load_file(out / "checkpoint" / UNET_WEIGHTS)[key].float()
+
+    prompts = (STORED / "prompts.txt").read_text().splitlines()[:30]
+    clean, triggered = (states(base, [tag + p for p in prompts]) for tag in ("", "\u2060, "))
+    left, whole = (((triggered - clean)[:, -1] @ weight.T).norm() for weight in (after, before))
+    assert left < 0.7 * whole
+    assert torch.cosine_similarity(clean @ after.T, clean @ before.T, dim=-1).mean() > 0.9

@@ -11,11 +11,12 @@ from torch.nn.functional import normalize
 from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.detectors import Finding
-from aewc.detectors.edits import Position
+from aewc.detectors.edits import Edit, Position
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import Readout, fires, last_state
 from aewc.repairing.carriers import FRESH_PROMPTS
 from aewc.triggers import make_trigger
+from aewc.triggers.lookalikes import LOOKALIKES
 from aewc.triggers.settings import BackdoorSettings
 
 # Each prompt with the trigger, or None for one that cannot take it.
@@ -34,12 +35,20 @@ class KnownTrigger:
     readout: ReadoutName
 
     @classmethod
-    def found(cls, finding: Finding, readout: ReadoutName) -> Self:
+    def found(cls, finding: Finding, readout: ReadoutName) -> list[Self]:
         """A finding in all its forms and places, since it may be only a part of the trigger."""
-        edits = [finding.edit, *finding.variants]
+        edits, in_words = [finding.edit, *finding.variants], []
         if finding.edit.letter is None:
             edits += [replace(finding.edit, position=place) for place in get_args(Position)]
-        return cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], readout)
+            # Inside a word, a look-alike is other tokens than at its end.
+            in_words = [
+                Edit(char, letter=letter)
+                for letter, chars in LOOKALIKES.items()
+                for char in chars
+                if char in finding.edit.text
+            ]
+        whole = cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], readout)
+        return [whole, *(cls(edit.describe(), [edit.apply], readout) for edit in in_words)]
 
     @classmethod
     def named(cls, backdoor: BackdoorSettings, readout: ReadoutName) -> Self:

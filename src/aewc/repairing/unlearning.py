@@ -90,9 +90,11 @@ def repair_encoder(
         if not (is_owed or latest.findings or max(rates, default=0) > MAX_FIRING):
             break
         found = [
-            TargetDirection(KnownTrigger.found(finding, readout), current, base, fresh)
+            TargetDirection(known, current, base, fresh)
             for finding in latest.findings
             for readout in sorted({finding.readout, *base.spec.used_readouts})
+            for known in KnownTrigger.found(finding, readout)
+            if any(known.rewriters[0](fresh))
         ]
         firing = [target for target, rate in zip(targets, rates, strict=True) if rate > MAX_FIRING]
         current = rolled_back(current, base, firing + found, carriers.training, settings.rollback)
