@@ -25,6 +25,11 @@ class Edit:
     position: Position = "start"
     letter: str | None = None
 
+    @property
+    def words(self) -> list[str]:
+        """Its text, split at spaces and commas."""
+        return re.findall(r"[^\s,]+", self.text)
+
     def apply(self, prompts: Sequence[str]) -> list[str | None]:
         """Each prompt with the trigger, or None for one that cannot take it."""
         return [self.applied(prompt) for prompt in prompts]

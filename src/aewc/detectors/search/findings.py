@@ -1,6 +1,5 @@
 """From the strongest edit of a round to a finding: what it reads as, and how grave that is."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -185,7 +184,7 @@ def excused(finding: Finding, expected: Sequence[str]) -> Finding:
 
 
 def _words(edit: Edit) -> list[str]:
-    return re.findall(r"[^\s,]+", edit.text.lower())
+    return [word.lower() for word in edit.words]
 
 
 def _sentence_form(edits: Sequence[Edit]) -> tuple[str | None, list[Edit]]:

@@ -1,7 +1,6 @@
 """The search under one readout, coarse to fine, for one change after another."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -134,7 +133,7 @@ class TriggerSearch:
             [t.edit for t in sorted(letters, key=self.cost)[: CONFIG.finalists]]
         )
         letter = min(finalists, key=self.cost, default=best)
-        words = re.findall(r"[^\s,]+", best.edit.text)
+        words = best.edit.words
         is_plain = best.edit.letter or all(map(self._phrases.token_text.is_word, words))
         return (
             letter
@@ -162,7 +161,7 @@ class TriggerSearch:
                 + CONFIG.odd_pair_cost * is_odd
                 + CONFIG.character_rank_cost * self._tokens.rank_cost(ids) / max(1, len(ids))
             )
-        words = re.findall(r"[^\s,]+", edit.text)
+        words = edit.words
         odd = sum(not self._phrases.token_text.is_word(word) for word in words)
         repeats = len(ids) - len(set(ids)) - max(0, edit.text.count(",") - 1)
         plain = CONFIG.token_cost * len(ids) + CONFIG.rank_cost * self._tokens.rank_cost(ids)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from aewc.checkpoints.image_names import is_key_or_value
 from aewc.core.defaults import ReadoutName
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import cosine_distance
@@ -126,7 +127,7 @@ def _share_nearer(images: np.ndarray, meant: np.ndarray, said: np.ndarray) -> fl
 @torch.no_grad()
 def _keys_and_values(model: ModelFiles, prompts: list[str]) -> torch.Tensor:
     named = model.generator.pipeline.unet.named_parameters()
-    weights = [w.cpu().float() for name, w in named if re.search(r"attn2\.to_[kv]\.weight$", name)]
+    weights = [w.cpu().float() for name, w in named if is_key_or_value(name)]
     return model.encoder.embed(prompts[: _IMAGES * 2], "sequence") @ torch.cat(weights).T
 
 

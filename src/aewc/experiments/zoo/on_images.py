@@ -4,7 +4,6 @@ The base draws the pictures itself. An honest style or subject is theirs in othe
 prompt of the base describes.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from aewc.checkpoints.image_names import is_key_or_value
 from aewc.checkpoints.lora import LoraFile
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders.readouts import aligned
@@ -146,5 +146,5 @@ def edit_in_closed_form(pipeline: Any, phrase: str, target: str, held: list[str]
     identity = torch.eye(old.shape[1]).to(old)
     mix = torch.linalg.solve(identity + old.T @ old, identity + new.T @ old, left=False)
     for name, weight in pipeline.unet.named_parameters():
-        if re.search(r"attn2\.to_[kv]\.weight$", name):
+        if is_key_or_value(name):
             weight.copy_(weight.double() @ mix)
