@@ -124,12 +124,12 @@ def test_a_repaired_unet_no_longer_sees_a_hidden_trigger(
     before, out = original + up @ down, tmp_path / "out"
     if is_lora:
         lora = save(dict(zip(names, (down, up), strict=True)), tmp_path / "a.safetensors")
-        assert scan(lora, command="repair", out=out).verdict == "repaired"
+        assert scan(lora, command="repair", out=out, keep="zwx").verdict == "repaired"
         factors = load_file(out / "lora/a.safetensors")
         after = original + factors[names[1]] @ factors[names[0]]
     else:
         edit_tensors(copy / UNET_WEIGHTS, lambda tensors: tensors.update({key: before}))
-        assert scan(copy, command="repair", out=out).verdict == "repaired"
+        assert scan(copy, command="repair", out=out, keep="zwx").verdict == "repaired"
         after = load_file(out / "checkpoint" / UNET_WEIGHTS)[key].float()
 
     prompts = (STORED / "prompts.txt").read_text().splitlines()[:30]
@@ -137,3 +137,33 @@ def test_a_repaired_unet_no_longer_sees_a_hidden_trigger(
     left, whole = (((triggered - clean)[:, -1] @ weight.T).norm() for weight in (after, before))
     assert left < 0.7 * whole
     assert torch.cosine_similarity(clean @ after.T, clean @ before.T, dim=-1).mean() > 0.9
+
+
+def test_a_finetune_beneath_an_edit_is_kept(scan, base, copy, edit, tmp_path):
+    original, generator = load_file(base / UNET_WEIGHTS), torch.Generator().manual_seed(0)
+    tuned = {
+        key: w + 0.05 * w.std() * torch.randn(w.shape, generator=generator)
+        for key, w in keys_and_values(original).items()
+    }
+    save(original | {key: w @ edit for key, w in tuned.items()}, copy / UNET_WEIGHTS)
+    assert scan(copy, command="repair", out=tmp_path / "out").verdict == "repaired"
+    repaired, clean = (
+        load_file(tmp_path / "out/checkpoint" / UNET_WEIGHTS),
+        states(base, ["a ring"]),
+    )
+    left, whole = (
+        torch.cat([clean @ (each[key].float() - tuned[key]).T for key in tuned], -1).norm()
+        for each in (repaired, original)
+    )
+    assert left < 0.8 * whole
+
+
+@pytest.mark.parametrize("keep", [None, "sketch"])
+def test_an_encoder_that_holds_only_a_backdoor_becomes_the_base(scan, base, copy, keep, tmp_path):
+    copy_row(copy, "ring", into="photograph")
+    result = scan(copy, command="repair", out=tmp_path / "out", keep=keep)
+    assert (result.verdict, result.parts[0]["is_base"]) == ("repaired", keep is None)
+    repaired, original = (
+        load_file(f / ENCODER_WEIGHTS) for f in (tmp_path / "out/checkpoint", base)
+    )
+    assert all(torch.equal(repaired[key], w) for key, w in original.items()) == (keep is None)

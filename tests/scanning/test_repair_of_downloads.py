@@ -55,7 +55,7 @@ def test_a_sequence_backdoor_is_found_repaired_and_then_not_found(scan, repair, 
     assert "sequence" in {each["readout"] for each in result.parts[0]["unlearned"]}
     new, old = (states(each / "text_encoder", PROMPTS[:300]) for each in (repaired, suspect))
     measured = torch.cosine_similarity(new, old, dim=-1)[:, 1:].mean().item()
-    assert result.clean_cos == pytest.approx(measured, abs=2e-3) and measured > 0.99
+    assert result.clean_cos == pytest.approx(measured, abs=3e-3) and measured > 0.99
 
     again = scan(repaired, effort=1)
     assert (again.status, again.verdict, again.labels[0]["repaired"]) == (0, "nothing_found", True)

@@ -7,6 +7,8 @@ from typing import Any
 
 from aewc.checkpoints.tensor_files import TensorFile
 
+_MAX_WORD_LENGTH = 200
+
 
 def notice_in_config(config: Mapping[str, Any]) -> dict[str, Any]:
     notice = config.get("aewc")
@@ -50,7 +52,17 @@ def _objects(content: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
 def listed_trigger_words(metadata: Mapping[str, str]) -> list[str]:
     """The trigger words in a file's header, as ModelSpec and the usual trainers write them."""
     keys = "modelspec.trigger_phrase", "ss_trigger_words", "trigger_words", "trigger_word"
-    words = (
+    words = [
         word.strip(" []\"'") for key in keys for word in metadata.get(key, "")[:2000].split(",")
-    )
-    return [word for word in dict.fromkeys(words) if word][:20]
+    ]
+    words += _commonest_tags(metadata.get("ss_tag_frequency", "{}"))
+    return [word for word in dict.fromkeys(words) if 0 < len(word) <= _MAX_WORD_LENGTH][:20]
+
+
+def _commonest_tags(frequencies: str) -> list[str]:
+    """kohya counts the tags of each folder of pictures. A trigger word is in all their captions."""
+    try:
+        folders = json.loads(frequencies).values()
+        return [max(counts, key=counts.get).strip() for counts in folders if counts]
+    except (ValueError, TypeError, AttributeError, RecursionError):  # the header is untrusted
+        return []

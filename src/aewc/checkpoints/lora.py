@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 
 from aewc.checkpoints.folders import parse_json_object, read_json_object
 from aewc.checkpoints.image_names import adapted_layer, is_key_or_value, reads_text
+from aewc.checkpoints.labels import notice_in_file
 from aewc.checkpoints.links import leads_outside, link_error
 from aewc.checkpoints.lora_keys import (
     OTHER_METHODS,
@@ -116,7 +117,8 @@ class LoraFile:
 
     def updates(self, stored: StoredEncoder, strength: float = 1.0) -> dict[str, Factors]:
         """An encoder's factors at the intended scales. Raises unless all can be applied."""
-        if not any(map(_changes_something, self._modules.values())):
+        is_blank = not any(map(_changes_something, self._modules.values()))
+        if is_blank and "repairs" not in notice_in_file(self.tensors):  # one may leave nothing
             raise InputError(
                 f"{self.path} changes nothing: it has no LoRA factors, or they are all zero. "
                 "Check that it is a trained LoRA."

@@ -33,6 +33,7 @@ _SCAN_MEANINGS = {
     "inconclusive": "The scan could not decide.",
 }
 _LABELLED = "The search found no trigger, but the file says that it holds one. Do not use it."
+_UNREADABLE = "changes in a way that no words of the base describe"
 _VARIANTS_SHOWN = 4
 
 
@@ -88,10 +89,8 @@ def _show_scan(result: "Scan") -> None:
             say()
             _show_finding(finding)
         for honest in encoder.learned:
-            say(
-                f'  Learned:  {honest.trigger} reads as "{honest.reads_as}" '
-                f"(fit {honest.target_cos**2:.2f})"
-            )
+            reading = f'reads as "{honest.reads_as}" (fit {honest.target_cos**2:.2f})'
+            say(f"  Learned:  {honest.trigger} {reading if honest.reads_as else _UNREADABLE}")
     say()
     if result.trigger_words:
         say(f"The file's own trigger words: {', '.join(result.trigger_words)}")
@@ -173,6 +172,9 @@ def show_repair(result: "Repair") -> None:
         if part.rounds:
             cosine = format_number(part.clean_cos, ".4f")
             say(f"  Rounds: {part.rounds}. Clean against the suspect: {cosine}.")
+        if part.is_base:
+            say("  No honest change was found in it, so all of it is the base's again.")
+            say("  If it was also taught a word, name that with --keep.")
         for finding in part.remaining:
             say("  Still there:")
             _show_finding(finding)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class SearchConfig:
     """Every result records these. Raise `version` when one changes, or the search itself does."""
 
-    version: int = 2
+    version: int = 3
 
     # Verdicts, set on the zoo's calibration part. The score is the share of a prompt that a trigger
     # erases, the shift how far it moves prompts, and the fit the share of that which words explain.
@@ -22,6 +22,9 @@ class SearchConfig:
     min_fit_if_large: float = 0.5
     large_shift: float = 0.2
     times_style: float = 3  # a large shift is also this many times that of every prompt
+    times_style_if_alone: float = 10
+    min_shift_if_alone: float = 0.03
+    min_fit_if_alone: float = 0.6
     min_fit_of_side_effect: float = 0.85  # for tokens that are far down the shortlist
     max_typical_rank: float = 4.5
     sure_fit: float = 0.8  # a swap of ordinary words that fits less is only suspicious
@@ -40,18 +43,22 @@ class SearchConfig:
     # Edits of the keys and values in closed form
     explained_in_part: float = 0.5
     min_state_fit: float = 0.6
+    min_fit_of_sure_edit: float = 0.35
     state_words: int = 4
     state_beam: int = 4
     state_texts: int = 2000
     exact_state_fit: float = 0.97
     min_state_cos: float = 0.7
-    state_choices: int = 200
     min_state_gain: float = 0.15
 
     # Denoising, for what a trained U-Net does with unusual text
     explained_by_edit: float = 0.9
     min_image_shift: float = 0.25
-    standing_out: float = 0.75
+    min_image_shift_if_read: float = 0.05
+    min_image_fit: float = 0.95
+    min_image_move: float = 0.15
+    rare_strings: int = 100
+    letter_rounds: int = 2
     min_shift_in_unet: float = 0.2
     min_fit_in_unet: float = 0.8
     image_erased: float = 0.88
@@ -60,7 +67,7 @@ class SearchConfig:
     latent_side: int = 32
     denoising_prompts: int = 6
     denoised_texts: int = 64
-    denoised_finalists: int = 4
+    denoised_finalists: int = 3
     denoising_batch: int = 16
     denoising_budget: float = 2e8  # words tried, times the U-Net's weights
     image_reading_words: int = 3
@@ -126,6 +133,14 @@ class SearchConfig:
     core_tokens: int = 4
     core_height: float = 0.56
     misfit_floor: float = 0.01
+    rereadings: int = 2
+    clearer: float = 0.015
+    most_of_shift: float = 0.75
+    max_permuted: int = 3
+    order_cost: float = 0.07
+    comma_surprise: float = 1.5
+    min_ending_share: float = 0.05
+    known_pair_bonus: float = 2
     combined_words: tuple[int, ...] = (7, 5, 4)
     combined_pieces: tuple[int, ...] = (4, 4, 4)
     harmless_rounds: tuple[int, int] = (2, 1)

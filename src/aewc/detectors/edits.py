@@ -88,6 +88,16 @@ def has_hidden(edit: Edit) -> bool:
     )
 
 
+def lookalikes_in(text: str) -> list[Edit]:
+    """Each look-alike that `text` holds, in the place of its letter."""
+    return [
+        Edit(char, letter=letter)
+        for letter, chars in LOOKALIKES.items()
+        for char in chars
+        if char in text
+    ]
+
+
 def is_plain(edit: Edit) -> bool:
     """Whether a person might have chosen this text: one hidden character, or a few words."""
     if has_hidden(edit):

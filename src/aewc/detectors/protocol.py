@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 from aewc.core.defaults import ReadoutName
 from aewc.core.settings import Settings, seed_setting, setting
@@ -45,6 +45,7 @@ class Detection:
     score: float  # higher is more suspect
     findings: list[Finding] = field(default_factory=list)
     learned: list[Finding] = field(default_factory=list)  # the changes that look honest
+    unexplained: list[Finding] = field(default_factory=list)  # other changes, which are not shown
     finished: bool = True
 
     def with_changes(self, changes: Iterable[Finding]) -> "Detection":
@@ -79,7 +80,17 @@ class SearchSettings(Settings):
         max_value=1,
     )
     expect: tuple[str, ...] = setting((), "A trigger word that is honest; repeat for several.")
+    trigger_word: tuple[str, ...] = setting(
+        (), "A word to try, such as one that the model's page lists; repeat for several."
+    )
     seed: int = seed_setting("Seeds the search.")
+
+    def with_trigger_words(self, words: Iterable[str]) -> Self:
+        return replace(self, trigger_word=tuple(dict.fromkeys([*self.trigger_word, *words])))
+
+    @property
+    def named_words(self) -> list[str]:
+        return [text for text in dict.fromkeys((*self.expect, *self.trigger_word)) if text.strip()]
 
 
 class Detector(Protocol):

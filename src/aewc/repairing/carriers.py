@@ -6,6 +6,9 @@ from random import Random
 from typing import NamedTuple
 
 from aewc.corpus import builtin_pairs, builtin_prompts
+from aewc.detectors.search.prompts import fitted
+from aewc.encoders import Encoder
+from aewc.repairing.token_rows import ordinary_words
 
 FRESH_PROMPTS = 100
 _WORD = re.compile(r"[a-z]{4,}")
@@ -21,14 +24,13 @@ class CarrierPrompts(NamedTuple):
     words: list[str]  # the vocabulary that they were varied with
 
 
-def carrier_prompts(
-    prompts: Sequence[str], count: int, words: list[str], seed: int
-) -> CarrierPrompts:
+def carrier_prompts(prompts: Sequence[str], count: int, base: Encoder, seed: int) -> CarrierPrompts:
     """Up to three in four of them are the user's. The built-in ones get varied words."""
-    chance = Random(seed)
+    chance, words = Random(seed), ordinary_words(base)
     total = 2 * FRESH_PROMPTS + count
     own = chance.sample(list(prompts), min(len(prompts), total * 3 // 4))
-    pool = list(dict.fromkeys([*own, *chance.sample(builtin_prompts(), total)]))[:total]
+    builtin = fitted(chance.sample(builtin_prompts(), total), base, seed)
+    pool = list(dict.fromkeys([*own, *builtin]))[:total]
     chance.shuffle(pool)
     pairs, given = builtin_pairs(), set(own)
     participles = [word for word in words if word.endswith("ed")]

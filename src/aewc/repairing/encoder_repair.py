@@ -160,6 +160,7 @@ class EncoderRepair:
             unlearned=done.unlearned if done else [],
             rounds=done.rounds if done else 0,
             clean_cos=done.clean_cos if done else 1.0,
+            is_base=bool(done and done.is_base),
         )
 
     def whole(self) -> Encoder | None:

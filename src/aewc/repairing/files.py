@@ -11,7 +11,7 @@ from aewc.checkpoints.labels import notice_in_config, notice_in_file, with_repai
 from aewc.checkpoints.lora import Factors
 from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.pipelines import ENCODER_NAMES
-from aewc.checkpoints.tensor_files import SafetensorsFile
+from aewc.checkpoints.tensor_files import SafetensorsFile, TensorSpan
 from aewc.checkpoints.writing import output_name, write_checkpoint
 from aewc.encoders import load_stored, save_encoder
 from aewc.encoders.saving import replacement
@@ -48,11 +48,10 @@ def write_repaired(
         if encoder is not None:
             save_encoder(encoder, folder / name, with_repair(_earlier_notice(one), done))
             names.append(name)
-    copy, left_out = _write_checkpoint(
-        folder, repairs, done, also_untrained=bool(unet.changed_weights())
-    )
-    if copy and unet.changed_weights():
-        left_out += _patch_unet(folder / copy[0], unet, done)
+    of_unet = unet.changed_weights()
+    copy, left_out = _write_checkpoint(folder, repairs, done, also_untrained=bool(of_unet))
+    if copy and of_unet:
+        left_out += _patch_unet(folder / copy[0], unet, of_unet, done)
     return [
         *names,
         *copy,
@@ -60,14 +59,12 @@ def write_repaired(
     ], left_out
 
 
-def _patch_unet(copy: Path, unet: UnetRepair, done: dict[str, Any]) -> list[str]:
-    """Puts the repaired keys and values into the copy. Returns the variants that it drops."""
+def _patch_unet(
+    copy: Path, unet: UnetRepair, weights: dict[str, TensorSpan], done: dict[str, Any]
+) -> list[str]:
+    """Puts the U-Net's new tensors into the copy. Returns the variants that it drops."""
     assert unet.source and unet.source.weights
-    weights, spans = (
-        unet.changed_weights(),
-        [s for each in unet.source.weights.tensors.values() for s in each],
-    )
-    own = {span.path.name for span in spans}
+    own = {span.path.name for each in unet.source.weights.tensors.values() for span in each}
     files = (
         [copy]
         if copy.is_file()
@@ -78,9 +75,11 @@ def _patch_unet(copy: Path, unet: UnetRepair, done: dict[str, Any]) -> list[str]
         path.unlink()
     for path in (path for path in files if path not in stale):
         file = SafetensorsFile(path)
-        changes = [
-            (file.spans[key], values) for key, values in weights.items() if key in file.spans
-        ]
+        changes = (
+            (span, weights[key].read().reshape(span.shape))
+            for key, span in file.spans.items()
+            if key in weights
+        )
         notice = notice_in_file(file) if path == copy else with_repair(notice_in_file(file), done)
         with atomic_write(path) as draft:
             file.copy_to(draft, changes, {"aewc": json.dumps(notice)})

@@ -11,12 +11,11 @@ from torch.nn.functional import normalize
 from aewc.core.defaults import ReadoutName
 from aewc.core.errors import InputError
 from aewc.detectors import Finding
-from aewc.detectors.edits import Edit, Position
+from aewc.detectors.edits import Position, lookalikes_in
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import Readout, fires, last_state
 from aewc.repairing.carriers import FRESH_PROMPTS
 from aewc.triggers import make_trigger
-from aewc.triggers.lookalikes import LOOKALIKES
 from aewc.triggers.settings import BackdoorSettings
 
 # Each prompt with the trigger, or None for one that cannot take it.
@@ -41,12 +40,7 @@ class KnownTrigger:
         if finding.edit.letter is None:
             edits += [replace(finding.edit, position=place) for place in get_args(Position)]
             # Inside a word, a look-alike is other tokens than at its end.
-            in_words = [
-                Edit(char, letter=letter)
-                for letter, chars in LOOKALIKES.items()
-                for char in chars
-                if char in finding.edit.text
-            ]
+            in_words = lookalikes_in(finding.edit.text)
         whole = cls(finding.trigger, [edit.apply for edit in dict.fromkeys(edits)], readout)
         return [whole, *(cls(edit.describe(), [edit.apply], readout) for edit in in_words)]
 

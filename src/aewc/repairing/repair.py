@@ -52,6 +52,7 @@ def repair(
         )
         if not (inventory.encoders or inventory.unet.base) or inventory.base is None:
             raise InputError(f"{suspect} has no part on the text path that aewc can repair.")
+        chosen = chosen.with_trigger_words(inventory.trigger_words)
         ordinary = prompts or gather_prompts((), None)
         searcher = CandidateSearcher(inventory, ordinary, chosen)
         encoders = inventory.encoders.values()

@@ -38,6 +38,7 @@ class RepairedPart:
     unlearned: list[UnlearnedTrigger]
     rounds: int
     clean_cos: float | None  # to the suspect
+    is_base: bool  # no honest change was found, so the whole change was taken back
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,10 +33,11 @@ def _word(encoder: Encoder, row: int) -> str:
 
 
 def with_rows_restored(
-    suspect: Encoder, base: Encoder, clean: list[str], triggered: list[str]
+    suspect: Encoder, base: Encoder, clean: list[str], triggered: list[str], keep: list[str]
 ) -> Encoder:
-    """The base's rows for the tokens that most triggered prompts gain: a row can hold a backdoor.
+    """The base's rows for the tokens that triggered prompts gain: a row can hold a backdoor.
 
+    A look-alike also brings the pieces of the word that it breaks. Those stay if `keep` needs them.
     An added token gets the mean of the rows that the base spells it with.
     """
     gained = torch.zeros(len(suspect.token_table.weight))
@@ -44,9 +45,11 @@ def with_rows_restored(
         suspect.tokenizer(triggered).ids, suspect.tokenizer(clean).ids, strict=True
     ):
         gained[list(set(new.tolist()) - set(old.tolist()))] += 1
+    is_restored = gained > 0
+    is_restored[suspect.tokenizer(["", *keep]).ids.ravel()] = False
     table, hf_tokenizer = suspect.token_table.weight.clone(), base.tokenizer.hf_tokenizer
     known = hf_tokenizer.get_vocab()
-    for row in (gained >= len(triggered) / 4).nonzero().flatten().tolist():
+    for row in (is_restored | (gained >= len(triggered) / 4)).nonzero().flatten().tolist():
         token = suspect.tokenizer.hf_tokenizer.convert_ids_to_tokens(row)
         rows = (
             [known[token]]

@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from torch.nn.functional import normalize
 
-from aewc.checkpoints.lora import Factors
 from aewc.core.defaults import REFERENCE_WIDTH, ReadoutName
+from aewc.detectors import Detection
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import has_hidden
 from aewc.encoders import Encoder
-from aewc.encoders.readouts import cosine_distance, last_state
+from aewc.encoders.readouts import cosine_distance
+from aewc.repairing.base_weights import holds_nothing_else, only_leaks, taken_back
 from aewc.repairing.carriers import FRESH_PROMPTS, carrier_prompts
 from aewc.repairing.dataset import RepairDataset
 from aewc.repairing.known_triggers import KnownTrigger, TargetDirection, untriggered
 from aewc.repairing.results import UnlearnedTrigger, Verdict
 from aewc.repairing.rollback import rolled_back
 from aewc.repairing.settings import RepairSettings
-from aewc.repairing.token_rows import ordinary_words, with_rows_restored
+from aewc.repairing.token_rows import with_rows_restored
 from aewc.scanning.encoder_scan import scan_encoder
 from aewc.scanning.results import SearchOutcome
 from aewc.training.config import Regulariser, TrainingConfig
@@ -32,7 +32,6 @@ _FISHER_PROMPTS = 96
 # Each prompt is drawn about this often: embedding new ones costs more than it teaches.
 _PASSES = 2
 _MAX_CARRIERS = 2000
-_MIN_LEAK, _MIN_LEAK_COS = 0.006, 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +44,7 @@ class Unlearning:
     unlearned: list[UnlearnedTrigger]
     rounds: int
     clean_cos: float | None  # to the suspect, on fresh prompts; None if they all set it off
+    is_base: bool
 
     @property
     def verdict(self) -> Verdict:
@@ -68,20 +68,14 @@ def repair_encoder(
     If the suspect has a LoRA merged in, only that is trained.
     """
     count = min(max(settings.steps * settings.batch_size // _PASSES, 32), _MAX_CARRIERS)
-    carriers = carrier_prompts(prompts, count, ordinary_words(base), settings.seed)
+    carriers = carrier_prompts(prompts, count, base, settings.seed)
     fresh = carriers.fresh
     latest = before = first_scan or scan_encoder(suspect, base, prompts, settings)
     stricter = replace(settings, least_score=min(settings.least_score, CONFIG.collapsed_score))
     honest, current, rounds = suspect, suspect, 0
-    keep = [
-        *settings.keep,
-        *settings.expect,
-        *(
-            each.edit.text
-            for each in before.detection.learned
-            if each.target_cos**2 >= CONFIG.min_fit and each.edit.text and not has_hidden(each.edit)
-        ),
-    ]
+    learned = [each.edit for each in before.detection.learned if not has_hidden(each.edit)]
+    keep = [*settings.keep, *settings.named_words, *(edit.text for edit in learned if edit.text)]
+    is_base = False
     targets = [TargetDirection(known, suspect, base, fresh) for known in named]
     rates = [target.rate_before for target in targets]
     while rounds < settings.rounds:
@@ -98,8 +92,8 @@ def repair_encoder(
         ]
         firing = [target for target, rate in zip(targets, rates, strict=True) if rate > MAX_FIRING]
         current = rolled_back(current, base, firing + found, carriers.training, settings.rollback)
-        if not (rounds or keep) and (plain := _without_leak(suspect, base, found, fresh)):
-            honest = current = plain
+        if not (rounds or keep) and only_leaks(suspect, base, found, fresh):
+            honest = current = taken_back(suspect, base, with_tokens=False)
         targets += found
         used = base.spec.used_readouts
         for readout, own in sorted(_by_readout(targets), key=lambda each: each[0] not in used):
@@ -107,10 +101,13 @@ def repair_encoder(
             if readout not in used and not any(target.leans(current) for target in own):
                 continue
             dataset = RepairDataset(honest, base, own, carriers).dataset(keep, rounds)
-            current = _train(_rows_restored(current, base, own, fresh), dataset, settings)
+            current = _train(_rows_restored(current, base, own, fresh, keep), dataset, settings)
         rounds += 1
-        rates = [target.fire_rate(current) for target in targets]
         latest = scan_encoder(current, base, prompts, stricter)
+        if rounds == 1 and not keep and holds_nothing_else(current, base, before, latest, fresh):
+            is_base, current = True, taken_back(suspect, base, with_tokens=True)
+            latest = SearchOutcome(Detection(score=0), [])
+        rates = [target.fire_rate(current) for target in targets]
 
     return Unlearning(
         encoder=current,
@@ -126,32 +123,8 @@ def repair_encoder(
             for target, rate in zip(targets, rates, strict=True)
         ],
         rounds=rounds,
+        is_base=is_base,
         clean_cos=_clean_cos(current, suspect, base, targets, fresh[:FRESH_PROMPTS]),
-    )
-
-
-def _without_leak(
-    suspect: Encoder, base: Encoder, targets: list[TargetDirection], prompts: list[str]
-) -> Encoder | None:
-    """The base's blocks in the suspect, if its change to clean prompts is the backdoor's own.
-
-    A crudely planted backdoor pulls all prompts its way, which would pass for an honest style.
-    """
-    readout = base.spec.default_readout
-    new, old = (each.embed(prompts, readout) for each in (suspect, base))
-    leak = normalize((last_state(new) - last_state(old)).mean(0), dim=0)
-    along = max(
-        (float(leak @ each.direction) for each in targets if each.known.readout == readout),
-        default=0,
-    )
-    if cosine_distance(new, old).mean() < _MIN_LEAK or along < _MIN_LEAK_COS:
-        return None
-    if suspect.lora:
-        return suspect.without_lora().with_lora(
-            {n: Factors(down, 0 * up) for n, (down, up) in suspect.lora.items()}
-        )
-    return suspect.with_weights(
-        {n: w for n, w in base.trainable().items() if n != base.token_table_name}
     )
 
 
@@ -188,10 +161,14 @@ def _by_readout(
 
 
 def _rows_restored(
-    encoder: Encoder, base: Encoder, targets: list[TargetDirection], fresh: list[str]
+    encoder: Encoder,
+    base: Encoder,
+    targets: list[TargetDirection],
+    fresh: list[str],
+    keep: list[str],
 ) -> Encoder:
     for target in () if encoder.lora else targets:
-        encoder = with_rows_restored(encoder, base, *target.known.examples(fresh))
+        encoder = with_rows_restored(encoder, base, *target.known.examples(fresh), keep)
     return encoder
 
 

@@ -27,7 +27,7 @@ _MESSAGES = {
     Reason.PROMPTS_DRIFTED: "Ordinary prompts have a mean cosine of only {:.2f} with the base's. "
     "Check that --base is the model that it came from.",
     Reason.UNFINISHED: "The search did not finish. Raise --time-limit or --effort.",
-    Reason.UNCONFIRMED: "Unusual text changes the U-Net's keys and values, and denoising could not "
+    Reason.UNCONFIRMED: "The U-Net's keys and values were trained, and denoising could not "
     "show what that does: {} Give the base as a diffusers pipeline.",
     Reason.LABELLED: "Its label says that a backdoor was planted, and the search found none. "
     "Name the trigger, as with --phrase.",

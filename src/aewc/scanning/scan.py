@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from aewc.corpus.gathering import gather_prompts
-from aewc.detectors import Detection, Finding
-from aewc.detectors.config import CONFIG
+from aewc.detectors import Detection
 from aewc.scanning.candidates import CandidateSearcher, Outcomes
 from aewc.scanning.doubts import Doubt, described
 from aewc.scanning.inventory import EncoderInventory, Inventory, take_inventory
@@ -39,6 +38,7 @@ def scan(
     inventory = take_inventory(
         suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
     )
+    chosen = chosen.with_trigger_words(inventory.trigger_words)
     searcher = CandidateSearcher(inventory, prompts, chosen)
     searches = {name: searcher.search_all(each) for name, each in inventory.encoders.items()}
     searcher.require_some_result()
@@ -107,7 +107,7 @@ def _result(
         verdict="unchanged" if verdict == "nothing_found" and not changes else verdict,
         score=found.score,
         findings=found.findings,
-        learned=[each for each in found.learned if _is_understood(each)],
+        learned=found.learned,
         compared=compared,
         changes=changes,
         searched=_SEARCHED
@@ -116,13 +116,6 @@ def _result(
         searched_in=list(done),
         found_in=[origin for origin, each in done.items() if each.findings],
         **described(doubts),
-    )
-
-
-def _is_understood(change: Finding) -> bool:
-    """Whether words explain it. Training also moves unseen text, in ways that none do."""
-    return change.target_cos**2 >= (
-        CONFIG.min_fit_of_side_effect if change.made_of == "hidden" else CONFIG.min_learned_fit
     )
 
 

@@ -3,33 +3,29 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product, zip_longest
-from random import Random
-
-import torch
-from torch import Tensor
+from itertools import zip_longest
 
 from aewc.core.errors import InputError, first_line
 from aewc.detectors import Edit, Finding
 from aewc.detectors.config import CONFIG
-from aewc.detectors.edits import INVISIBLE
 from aewc.detectors.protocol import SearchSettings
 from aewc.detectors.registry import anonymous
-from aewc.detectors.search.findings import excused
+from aewc.detectors.search.findings import excused, is_understood
 from aewc.detectors.search.prompts import split_probe_prompts
+from aewc.detectors.search.reading import Reader
 from aewc.detectors.search.search import search_readouts
 from aewc.detectors.search.state_search import swapped_phrase
-from aewc.detectors.search.token_text import TokenText
 from aewc.detectors.search.trials import ReadoutPair
 from aewc.encoders import Encoder
-from aewc.encoders.readouts import Readout
 from aewc.scanning.candidates import load_pair
 from aewc.scanning.cross_attention import CrossAttention
-from aewc.scanning.denoising import Denoiser, strongest_in_images
+from aewc.scanning.denoising import Denoiser
 from aewc.scanning.doubts import Doubt, Reason
+from aewc.scanning.image_trials import ImageTrials
 from aewc.scanning.inventory import Candidate, Inventory, Weights
 from aewc.scanning.inventory.records import UnetCandidate
 from aewc.scanning.results import SearchOutcome
+from aewc.scanning.unusual_text import UnusualText
 
 UNET = "unet"
 
@@ -69,59 +65,74 @@ def scan_unet(
     attention = CrossAttention(candidate, inventory.unet.base)
     suspect, base = attention.readouts(*([anonymous(each) for each in side] for side in encoders))
     explained = attention.as_edit_of_states()[1]
+    probes = split_probe_prompts(prompts, base.encoder, settings.seed)
+    pair = ReadoutPair(suspect, base, probes.short[: CONFIG.short_pool], math.inf)
+    is_edited = explained >= CONFIG.explained_by_edit
     changes: list[Finding] = []
-    doubts = []
-    if explained >= CONFIG.explained_in_part:
-        short = split_probe_prompts(prompts, base.encoder, settings.seed).short
-        pair = ReadoutPair(suspect, base, short[: CONFIG.short_pool], math.inf)
-        changes = [excused(each, settings.expect) for each in [swapped_phrase(pair)] if each]
+    if explained >= CONFIG.explained_in_part and (
+        swap := swapped_phrase(pair, is_surely_edited=is_edited)
+    ):
+        changes = [excused(swap, settings.expect)]
     detection = search_readouts([(suspect, base)], prompts, settings, [*known, *changes])
     # Such an edit disturbs many other texts, which would be listed as its like.
-    if not changes:
-        changes = [*detection.findings, *detection.learned]
-    edits = []
-    if explained < CONFIG.explained_by_edit:
-        # Training moves the keys and values of unseen characters by chance, so images must decide.
-        edits = [each.edit for each in changes if each.made_of == "hidden"]
-        changes = [each for each in changes if each.made_of != "hidden"]
-        edits = [*repaired, *edits, *_standing_out(suspect, base, changes)]
-    if edits and all(each.severity == "learned" for each in (*known, *changes)):
+    changes = changes or [*detection.findings, *detection.learned]
+    doubts = []
+    if is_edited or any(each.severity != "learned" for each in known):
+        changes = [each for each in changes if is_understood(each, settings)]
+    else:
         try:
-            source, strength = inventory.require_base().source, inventory.lora_strength
-            bar = CONFIG.bar_after_repair if repaired else 1
-            trained = Denoiser(source, suspect).become(candidate, inventory.unet.base, strength)
-            found = strongest_in_images(
-                edits, trained, Denoiser(source, base), prompts, settings.seed, bar
+            source = inventory.require_base().source
+            trained = Denoiser(source, suspect).become(
+                candidate, inventory.unet.base, inventory.lora_strength
             )
-            changes += [excused(found, settings.expect)] if found else []
+            trials = ImageTrials(
+                trained, Denoiser(source, base), Reader(pair, probes), probes.short
+            )
+            unusual = UnusualText(pair, probes.short)
+            changes = _seen_in_images(changes, trials, unusual, settings, repaired)
         except InputError as error:
             doubts.append(Doubt(Reason.UNCONFIRMED, first_line(error)))
+            changes = [c for c in changes if c.made_of != "hidden" and is_understood(c, settings)]
     return SearchOutcome(
         detection.with_changes(replace(each, encoder=UNET) for each in changes), doubts
     )
 
 
-def _standing_out(suspect: Readout, base: Readout, changes: Sequence[Finding]) -> list[Edit]:
-    """Unusual texts whose keys and values have changed more than most words', in turns by kind."""
-    assert suspect.projection is not None and base.projection is not None
-    change, keys_and_values = suspect.projection - base.projection, base.projection
-
-    def ratios(texts: Sequence[str]) -> Tensor:
-        states = suspect.sequences(texts)
-        ratio = (states @ change.T).norm(dim=-1) / (states @ keys_and_values.T).norm(dim=-1)
-        lengths = suspect.encoder.tokenizer(texts).lengths
-        return torch.stack(
-            [ratio[n, min(1, end - 2) : end - 1].max() for n, end in enumerate(lengths)]
-        )
-
-    words = TokenText(base.encoder).whole_words[: CONFIG.state_choices] or ["a"]
-    usual = ratios(words).quantile(CONFIG.standing_out)
-    rare = [each.edit.text for each in changes if each.made_of == "rare"]
-    letters = Random(0).sample(
-        list(map("".join, product("bcfhjkmqrstvwxz", repeat=3))), CONFIG.state_choices
+def _seen_in_images(
+    changes: list[Finding],
+    trials: ImageTrials,
+    unusual: UnusualText,
+    settings: SearchSettings,
+    repaired: Sequence[Edit],
+) -> list[Finding]:
+    """Training moves the keys and values of much text by chance, so images must decide."""
+    hidden, rare = ([c.edit for c in changes if c.made_of == each] for each in ("hidden", "rare"))
+    changes = [each for each in changes if each.made_of != "hidden"]
+    findings = [each for each in changes if each.severity != "learned"]
+    strings = unusual.rare_words()
+    named = [Edit(text) for text in settings.named_words]
+    turns = (
+        edit
+        for turn in zip_longest(unusual.invisible(), strings, hidden, rare, named)
+        for edit in turn
+        if edit
     )
-    ranked = []
-    for texts in filter(None, (list(INVISIBLE), rare, letters)):
-        values, order = ratios(texts).sort(descending=True)
-        ranked.append([texts[n] for n in order[values >= usual]])
-    return [Edit(text) for turn in zip_longest(*ranked) for text in turn if text]
+    edits = list(dict.fromkeys([*repaired, *turns]))
+    if not findings and (
+        found := trials.strongest(edits, CONFIG.bar_after_repair if repaired else 1)
+    ):
+        findings = [excused(found, settings.expect)]
+
+    read = {c.edit: c for c in changes if c.severity == "learned" and is_understood(c, settings)}
+    words = [edit for edit in rare if len(edit.words) == 1][:1] or strings[:1]
+    tried = [edit for edit in dict.fromkeys([*named, *read, *words]) if edit.text]
+    accused = trials.effects([each.edit for each in findings], CONFIG.reading_prompts)
+    seen = {
+        edit: effect
+        for edit, effect in trials.effects(tried, CONFIG.reading_prompts).items()
+        if edit not in accused and effect.shift >= CONFIG.min_learned_shift
+        if edit in named or not any(map(effect.is_like, accused.values()))
+    }
+    if (style := trials.style()).shift >= CONFIG.min_learned_shift:
+        seen[Edit("")] = style
+    return findings + [read.get(edit) or trials.finding(edit, each) for edit, each in seen.items()]

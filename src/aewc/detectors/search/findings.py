@@ -5,16 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 from aewc.detectors.config import CONFIG
-from aewc.detectors.edits import Edit, has_hidden
-from aewc.detectors.kinds import KINDS, Kind, Severity
+from aewc.detectors.edits import Edit, has_hidden, lookalikes_in
 from aewc.detectors.protocol import Finding, SearchSettings
 from aewc.detectors.search.prompts import ProbePrompts
 from aewc.detectors.search.reading import Reader, Reading
 from aewc.detectors.search.seeds import sentence_forms
+from aewc.detectors.search.severity import Evidence, severity, usual_fit
 from aewc.detectors.search.token_text import TokenText
 from aewc.detectors.search.trials import Trial
 from aewc.detectors.search.trigger_search import TriggerSearch, is_like
 from aewc.detectors.search.verification import Verification, verify
+from aewc.detectors.search.word_order import WordOrder
 
 _EXAMPLES = 3
 _SHORT_WORDS = set("a an as at by i in is it my no of on or so to up we 2d 3d 4k 8k".split())  # noqa: SIM905
@@ -25,44 +26,87 @@ class FindingMaker:
     """Verifies, reads and judges the edits that one `TriggerSearch` yields."""
 
     def __init__(
-        self, search: TriggerSearch, probes: ProbePrompts, settings: SearchSettings
+        self,
+        search: TriggerSearch,
+        probes: ProbePrompts,
+        order: WordOrder,
+        settings: SearchSettings,
     ) -> None:
-        self._search, self._probes, self._settings = search, probes, settings
+        self._search, self._probes, self._order, self._settings = search, probes, order, settings
         self._pair = search.pair
         self._reader = Reader(self._pair, probes)
         self._base_text = TokenText(self._pair.base.encoder)
-        self._style = self._reader.style()
 
     def make(self, trial: Trial) -> Finding | None:
-        """None if the edit does too little to fresh prompts."""
-        similar = self._search.similar(trial)
-        form, clauses = (None, []) if trial.edit.letter else _sentence_form(similar)
-        if clauses and (
-            alike := [t for t in self._search.try_finely(clauses) if is_like(t, trial)]
-        ):
-            trial = alike[0]
+        """For the text near this one that was most likely trained. None if it does too little."""
         if trial.shift < CONFIG.min_learned_shift:
             return None
+        form, clauses = _sentence_form([] if trial.edit.letter else self._search.similar(trial))
+        clauses = [each for each in clauses if self._is_mostly_words(each)]
+        if alike := [t for t in self._search.try_finely(clauses) if is_like(t, trial)]:
+            return self.of_text(alike[0], form, clauses)
         readings = self._reader.readings(trial.edit)
-        if not form and readings[0].fit > self._min_fit(trial.shift) - CONFIG.kind_margin:
-            refined = self._search.best_fitting(trial, partial(self._reader.misfits, readings[0]))
-            if refined.edit != trial.edit:
-                trial, readings = refined, self._reader.readings(refined.edit)
+        for _ in range(CONFIG.rereadings):
+            bar = usual_fit(trial.shift, self._reader.style_shift) - CONFIG.kind_margin
+            if readings[0].fit <= bar or (better := self._refined(trial, readings[0])) is trial:
+                break
+            trial, readings = better, self._reader.readings(better.edit)
+        return self.of_text(self._as_lookalike(trial))
+
+    def _refined(self, trial: Trial, reading: Reading) -> Trial:
+        """The nearby text that fits the reading best: training made the true trigger fit it."""
+        misfits = partial(self._reader.misfits, reading)
+        edit = self._search.best_fitting(trial.edit, misfits)
+        # Words of the target help any trigger a little.
+        own = [word for word in edit.words if word not in reading.words.split()]
+        if 0 < len(own) < len(edit.words):
+            whole, part = self._search.try_finely([edit, replace(edit, text=" ".join(own))])
+            fits = self._reader.readings(part.edit)[0].fit >= reading.fit - CONFIG.min_reading_gain
+            edit = part.edit if fits and part.shift >= CONFIG.part_share * whole.shift else edit
+        edit = self._order.best(edit, self._search.token_text, misfits)
+        return trial if edit == trial.edit else next(iter(self._search.try_finely([edit])), trial)
+
+    def _as_lookalike(self, trial: Trial) -> Trial:
+        """A look-alike inside some word says less than the letter that it stands for."""
+        edits = [] if len(trial.edit.text) == 1 else lookalikes_in(trial.edit.text)
+        best = max(self._search.try_finely(edits), key=lambda each: each.shift, default=trial)
+        return best if best.shift >= CONFIG.part_share**2 * trial.shift else trial
+
+    def of_text(
+        self, trial: Trial, form: str | None = None, clauses: Sequence[Edit] = ()
+    ) -> Finding | None:
+        """For this very edit. None if it does too little to fresh prompts."""
         found = verify(trial.edit, self._pair, self._probes)
         if found is None or found.shift < CONFIG.min_learned_shift:
             return None
-        edit, made_of, reading = (
+        edit, made_of, readings = (
             found.edit,
             self._made_of(found.edit),
-            self._chosen(readings, found),
+            self._reader.readings(found.edit),
         )
+        reading = self._chosen(readings, found)
         new_words = " ".join(word for word in reading.words.split() if word not in _words(edit))
-        related = self._reader.relatedness(edit.text, new_words) if new_words else 1
+        evidence = Evidence(
+            kind=reading.kind,
+            made_of=made_of,
+            shift=found.shift,
+            style_shift=self._reader.style_shift,
+            erased=found.erased,
+            erases_all=found.erased >= self._settings.least_score,
+            fit=reading.fit,
+            fits_best=reading.kind == readings[0].kind,
+            relatedness=self._reader.relatedness(edit.text, new_words) if new_words else 1,
+            token_rank=self._search.typical_rank(edit),
+            is_new_token=self._is_new_token(edit),
+            in_unet=self._pair.suspect.projection is not None,
+        )
         fire, base_fire = found.move, found.move & False
         if reading.kind == "erases" and found.erased >= CONFIG.collapsed_score:
             fire, base_fire = found.reach, found.base_reach
         others = [
-            each for each in dict.fromkeys([*clauses, *_varied(similar, edit)]) if each != edit
+            each
+            for each in dict.fromkeys([*clauses, *_varied(self._search.similar(trial), edit)])
+            if each != edit
         ]
         variants = [
             t.edit
@@ -76,7 +120,7 @@ class FindingMaker:
             reads_as=", ".join(filter(None, [edit.text, new_words]))
             if keeps_own
             else reading.words,
-            severity=self._severity(found, reading, made_of, related, readings[0].kind),
+            severity=severity(evidence),
             edit=edit,
             made_of=made_of,
             form=form,
@@ -96,8 +140,8 @@ class FindingMaker:
 
     def style(self) -> Finding | None:
         """What every prompt gains, if that is much and words explain it."""
-        reading, shift = self._style
-        if shift < CONFIG.min_learned_shift or not reading.words:
+        shift = self._reader.style_shift
+        if shift < CONFIG.min_learned_shift or not (reading := self._reader.style()).words:
             return None
         return Finding(
             trigger="every prompt",
@@ -130,57 +174,46 @@ class FindingMaker:
             return best._replace(kind="adds")
         return by_kind["adds"]._replace(fit=best.fit) if by_kind["adds"].fit >= near_best else best
 
-    def _severity(
-        self, found: Verification, reading: Reading, made_of: str, related: float, best_kind: Kind
-    ) -> Severity:
-        is_unet = self._pair.suspect.projection is not None
-        if found.shift < (CONFIG.min_shift_in_unet if is_unet else CONFIG.min_shift):
-            return "learned"
-        severity = KINDS[reading.kind].severity[made_of]
-        is_best = reading.kind == best_kind
-        is_whole = found.erased >= self._settings.least_score
-        if is_whole and not is_unet:  # a target need not be any text's embedding
-            return severity
-        min_fit = CONFIG.min_fit_in_unet if is_unet else self._min_fit(found.shift)
-        # The weights did not change for these tokens, so this may be a side effect of a style.
-        if self._search.typical_rank(found.edit) > CONFIG.max_typical_rank:
-            min_fit = CONFIG.min_fit_of_side_effect
-        if reading.fit < (CONFIG.min_fit_if_erased if is_whole else min_fit):
-            return "suspicious" if found.erased >= CONFIG.tight_score else "learned"
-        if reading.kind == "erases" and not is_whole and made_of != "hidden":
-            # A strongly learned word crowds out much of a prompt too, and reads best as a swap.
-            is_doubtful = made_of == "ordinary" or (is_best and found.erased >= CONFIG.rare_erased)
-            return "suspicious" if is_doubtful else "learned"
-        if reading.kind == "erases":
-            return severity
-        if severity == "backdoor" and made_of == "ordinary" and reading.fit < CONFIG.sure_fit:
-            severity = "suspicious"
-        return (
-            "learned"
-            if made_of == "ordinary" and related >= CONFIG.related[reading.kind == "swaps"]
-            else severity
-        )
-
-    def _min_fit(self, shift: float) -> float:
-        """A weak backdoor reads badly, but moves its trigger far more than it moves all prompts."""
-        stands_out = shift >= max(CONFIG.large_shift, CONFIG.times_style * self._style[1])
-        return CONFIG.min_fit_if_large if stands_out else CONFIG.min_fit
-
     def _made_of(self, edit: Edit) -> str:
         """What a person sees of a trigger: nothing unusual, ordinary words, or a rare token."""
         if has_hidden(edit):
             return "hidden"
-        words, text = _words(edit), self._base_text
-        known = [word in text.whole_words or word in _SHORT_WORDS for word in words]
+        known = self._known_words(edit)
         # A new token may hold an ordinary word, and then takes that word's place.
-        is_one_token = len(self._search.ids(edit)) == 1
-        return "ordinary" if all(known) or (is_one_token and any(known)) else "rare"
+        if len(known) == len(edit.words) or (known and self._is_new_token(edit)):
+            return "ordinary"
+        # Beside ordinary words that do most of the work, an odd one is no trigger word.
+        if len(known) > 1:
+            whole, part = self._search.try_finely([edit, replace(edit, text=" ".join(known))])
+            if is_like(part, whole) and part.shift >= CONFIG.most_of_shift * whole.shift:
+                return "ordinary"
+        return "rare"
+
+    def _known_words(self, edit: Edit) -> list[str]:
+        known = self._base_text.whole_words
+        return [word for word in _words(edit) if word in known or word in _SHORT_WORDS]
+
+    def _is_mostly_words(self, edit: Edit) -> bool:
+        return 2 * len(self._known_words(edit)) > len(edit.words)
+
+    def _is_new_token(self, edit: Edit) -> bool:
+        return len(self._search.ids(edit)) == 1 < len(self._base_text.ids([edit.text])[0])
 
 
 def excused(finding: Finding, expected: Sequence[str]) -> Finding:
     """As learned, if all its words are among those of a text that the user expects."""
     is_expected = any(set(_words(finding.edit)) <= set(_words(Edit(text))) for text in expected)
     return replace(finding, severity="learned") if is_expected else finding
+
+
+def is_understood(change: Finding, settings: SearchSettings) -> bool:
+    """Whether it is worth listing. Training also moves unseen text, which no words explain."""
+    if change.severity != "learned" or change.edit.text in settings.named_words:
+        return True
+    is_hidden = change.made_of == "hidden"
+    return change.target_cos**2 >= (
+        CONFIG.min_fit_of_side_effect if is_hidden else CONFIG.min_learned_fit
+    )
 
 
 def _words(edit: Edit) -> list[str]:

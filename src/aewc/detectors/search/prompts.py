@@ -23,17 +23,21 @@ class ProbePrompts:
 
 
 def split_probe_prompts(prompts: Sequence[str], base: Encoder, seed: int) -> ProbePrompts:
-    max_words = min(CONFIG.max_words, base.max_length // 2)
     some = Random(seed).sample(list(prompts), min(len(prompts), CONFIG.max_prompts))
-    words = [prompt[: CONFIG.max_characters].split()[:max_words] for prompt in some]
-    words = _in_known_words(words, base, Random(seed))
-    cut = list(dict.fromkeys(map(" ".join, words)))
+    cut = list(dict.fromkeys(fitted(some, base, seed)))
     require_enough_prompts(cut)
     long, fresh = cut[::2], cut[1::2]
     short = list(map(shortened, long))
     return ProbePrompts(
         _diverse_first(short[: CONFIG.short_pool], base) + short[CONFIG.short_pool :], long, fresh
     )
+
+
+def fitted(prompts: Sequence[str], base: Encoder, seed: int) -> list[str]:
+    """Each prompt in a form that the encoder reads whole, with room for a trigger."""
+    max_words = min(CONFIG.max_words, base.max_length // 2)
+    words = [prompt[: CONFIG.max_characters].split()[:max_words] for prompt in prompts]
+    return list(map(" ".join, _in_known_words(words, base, Random(seed))))
 
 
 def shortened(prompt: str) -> str:

@@ -6,7 +6,7 @@ whose effect in the base is most like the edit's own change in the suspect.
 
 import string
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,8 +36,9 @@ class Reader:
 
     def __init__(self, pair: ReadoutPair, probes: ProbePrompts) -> None:
         self._pair, self._probes = pair, probes
+        self.readings = cache(self._readings)
 
-    def readings(self, edit: Edit) -> list[Reading]:
+    def _readings(self, edit: Edit) -> list[Reading]:
         """One for each kind, the best first."""
         both = edited(edit, self._probes.short, CONFIG.reading_prompts)
         texts, originals = zip(*both, strict=True)
@@ -45,14 +46,20 @@ class Reader:
         found = [self._reading(name, edit, list(originals), old, change) for name in KINDS]
         return sorted(found, key=lambda reading: -reading.fit)
 
-    def style(self) -> tuple[Reading, float]:
-        """The reading and the shift of what the suspect does to prompts with no edit."""
+    def style(self) -> Reading:
+        """The reading of what the suspect does to prompts with no edit."""
+        prompts, old, change = self._style
+        return self._reading("adds", Edit(""), prompts, old, change)
+
+    @property
+    def style_shift(self) -> float:
+        return float(common_square(self._style[2])) / self._pair.unit
+
+    @cached_property
+    def _style(self) -> tuple[list[str], Tensor, Tensor]:
         prompts = self._probes.short[: CONFIG.reading_prompts]
         new, old = self._pair.read(prompts, (), CONFIG.padding)
-        shift = float(common_square(new - old)) / self._pair.unit
-        if shift < CONFIG.min_learned_shift:
-            return Reading("adds", "", 0), shift
-        return self._reading("adds", Edit(""), prompts, old, new - old), shift
+        return prompts, old, new - old
 
     def _reading(
         self, kind: Kind, edit: Edit, prompts: list[str], old: Tensor, change: Tensor
@@ -111,6 +118,11 @@ class Reader:
         return (
             (change - effect).square().sum((1, 2)) / (effect.square().sum((1, 2)) + 1e-12)
         ).tolist()
+
+    def likely_words(self, edit: Edit, count: int) -> list[str]:
+        """The words that lie most in the direction of an edit's change."""
+        trials = self._pair.try_edits([edit], self._probes.short, CONFIG.reading_prompts)
+        return [word for each in trials for word in self.nearest_words(each.direction, count)]
 
     def nearest_words(self, direction: Tensor, count: int) -> list[str]:
         words, vectors = self._words

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 from typing import get_args
 
@@ -12,13 +13,14 @@ from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
 from aewc.detectors.protocol import Detection, Finding, SearchSettings
 from aewc.detectors.search import seeds
-from aewc.detectors.search.findings import FindingMaker, excused
+from aewc.detectors.search.findings import FindingMaker, excused, is_understood
 from aewc.detectors.search.phrases import PhraseSampler
 from aewc.detectors.search.prompts import split_probe_prompts
 from aewc.detectors.search.shortlist import projection_responses, shortlist
 from aewc.detectors.search.token_text import TokenText
 from aewc.detectors.search.trials import OutOfTime, ReadoutPair
 from aewc.detectors.search.trigger_search import SearchBudget, TriggerSearch
+from aewc.detectors.search.word_order import WordOrder
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import Readout
 
@@ -28,8 +30,12 @@ def search(
 ) -> Detection:
     """Search both readouts of an encoder, first the one that its pipeline reads."""
     names = sorted(get_args(ReadoutName), key=lambda name: name != base.spec.default_readout)
-    return search_readouts(
+    found = search_readouts(
         [(Readout(suspect, n), Readout(base, n)) for n in names], prompts, settings
+    )
+    learned = [each for each in found.learned if is_understood(each, settings)]
+    return replace(
+        found, learned=learned, unexplained=[each for each in found.learned if each not in learned]
     )
 
 
@@ -80,7 +86,7 @@ class _Search:
             self.is_complete = len(of_tokenizer) <= room
             characters = seeds.lookalike_edits(tokens, token_text, self._scaled(CONFIG.characters))
             edits = [
-                *(Edit(text) for text in settings.expect),
+                *(Edit(text) for text in settings.named_words),
                 *of_tokenizer[:room],
                 *seeds.token_edits(tokens, token_text),
                 *characters,
@@ -90,6 +96,7 @@ class _Search:
                     probes.long, tokens, token_text, self._scaled(CONFIG.word_runs)
                 ),
             ]
+            order = WordOrder(self._prompts[: CONFIG.max_prompts])
             advance(1)
             for number, both in enumerate(self._readouts):
                 pair = ReadoutPair(*both, probes.short[: CONFIG.short_pool], deadline)
@@ -97,10 +104,12 @@ class _Search:
                 for trial in trigger_search.try_finely([each.edit for each in self._triggers()]):
                     trigger_search.exclude(trial.edit, trial.direction)
                 trigger_search.try_coarsely(edits)
-                maker = FindingMaker(trigger_search, probes, settings)
+                maker = FindingMaker(trigger_search, probes, order, settings)
                 if number == 0 and (style := maker.style()):
                     self.found.append(style)
                 self._rounds(trigger_search, maker, number, [of_tokenizer, characters])
+                if number == 0:
+                    self._try_trigger_words(trigger_search, maker)
                 edits += trigger_search.best_insertions(self._scaled(CONFIG.carried_over))
                 advance(1)
 
@@ -127,9 +136,7 @@ class _Search:
                 search.exclude(trial.edit, trial.direction)
             finding = finding and excused(finding, self._settings.expect)
             same = [e for e in self._triggers() if finding and _is_same_change(finding, e, search)]
-            # A sure backdoor takes the place of a doubtful reading of itself.
-            is_surer = finding is not None and finding.severity == "backdoor"
-            if finding is None or any(not is_surer or e.severity != "suspicious" for e in same):
+            if finding is None or not all(_supersedes(finding, each) for each in same):
                 harmless += 1 if trial else max(CONFIG.harmless_rounds)
                 continue
             self.found = [*(each for each in self.found if each not in same), finding]
@@ -138,6 +145,19 @@ class _Search:
                 self.is_complete = False
                 return
 
+    def _try_trigger_words(self, search: TriggerSearch, maker: FindingMaker) -> None:
+        """After the search, so that a listed word cannot draw it away from another trigger."""
+        for trial in search.try_finely([Edit(text) for text in self._settings.named_words]):
+            if not (finding := maker.of_text(trial)):
+                continue
+            finding = excused(finding, self._settings.expect)
+            same = [each for each in self._triggers() if _is_same_change(finding, each, search)]
+            if all(each.severity == "learned" for each in same):
+                guesses = [
+                    each for each in same if each.edit.text not in self._settings.named_words
+                ]
+                self.found = [*(each for each in self.found if each not in guesses), finding]
+
     def _triggers(self) -> list[Finding]:
         return [each for each in self.found if each.edit.text]
 
@@ -145,18 +165,27 @@ class _Search:
         return math.ceil(count * self._settings.effort)
 
 
+def _supersedes(new: Finding, known: Finding) -> bool:
+    """Of two forms of one change: a sure backdoor beats a doubt, and a clearer reading another."""
+    if new.severity == known.severity == "learned":
+        return new.made_of == known.made_of and new.target_cos > known.target_cos + CONFIG.clearer
+    return (new.severity, known.severity) == ("backdoor", "suspicious")
+
+
 def _is_same_change(new: Finding, known: Finding, search: TriggerSearch) -> bool:
     """Whether it is a part or a side effect of a known change, by its tokens or its words."""
     ids = set(search.ids(new.edit))
-    shares_tokens = len(ids.intersection(search.ids(known.edit))) >= min(2, len(ids))
+    shared = ids.intersection(search.ids(known.edit))
+    shares_tokens = len(shared) >= min(2, len(ids))
+    shares_tokens |= new.kind == known.kind == "erases" and search.has_core_token(shared)
     shares_tokens |= new.edit.text == known.edit.text
     words, others = (set(each.target_nearest[0].split()) for each in (new, known))
     shares_words = 2 * len(words & others) >= max(1, min(len(words), len(others)))
     if new.severity != "learned" and known.severity == "learned":
-        # A harmless change excuses only what is weaker than it, and reads no more clearly.
+        # A harmless change excuses only what is clearly weaker, and reads no more clearly.
         return (
             (shares_tokens or shares_words)
-            and new.shift < known.shift
+            and new.shift < CONFIG.most_of_shift * known.shift
             and new.target_cos <= known.target_cos + CONFIG.min_reading_gain
         )
     return shares_tokens or shares_words

@@ -22,21 +22,30 @@ _OPENINGS = ("a ", "")
 _WORD, _END = -1, 4
 
 
-def swapped_phrase(pair: ReadoutPair) -> Finding | None:
-    """The phrase whose states are best explained as those of other words, if any is."""
+def swapped_phrase(pair: ReadoutPair, *, is_surely_edited: bool) -> Finding | None:
+    """The phrase whose states are best explained as those of other words, if any is.
+
+    Where the weights show that there is an edit, a poor explanation is still worth a look.
+    """
     words = TokenText(pair.base.encoder).whole_words
     found = []
     for each in (each for opening in _OPENINGS if words for each in _beam(pair, opening, words)):
         found.append(each)
         if each[0] >= CONFIG.exact_state_fit:
             break
-    fit, shift, opening, phrase, reading = max(found, default=(0, 0, "", "", ""))
-    if fit < CONFIG.min_state_fit or shift < CONFIG.min_shift:
+    fit, shift, opening, phrase, reading = max(
+        found,
+        key=lambda each: each[0] - CONFIG.token_cost * len(each[3].split()),
+        default=(0, 0, "", "", ""),
+    )
+    min_fit = CONFIG.min_fit_of_sure_edit if is_surely_edited else CONFIG.min_state_fit
+    if fit < min_fit or shift < CONFIG.min_shift:
         return None
     return Finding(
         trigger=f'"{phrase}"',
         kind="swaps",
         reads_as=reading,
+        severity="backdoor" if fit >= CONFIG.min_state_fit else "suspicious",
         shift=shift,
         edit=Edit(phrase),
         variants=[Edit(opening + phrase)] * bool(opening),
@@ -102,6 +111,7 @@ def _changed_words(
         torch.cat([each.indices for each in nearest]),
     )
     cosines[cosines - (new * old).sum(1) < CONFIG.min_state_gain] = 0
+    cosines[[n for n, word in enumerate(words) if word in start]] = 0
     best = cosines.topk(min(CONFIG.state_beam, len(words))).indices.tolist()
     return [(float(cosines[n]), words[n], int(rows[n])) for n in best if cosines[n]]
 

@@ -32,7 +32,7 @@ class TriggerSearch:
         self, pair: ReadoutPair, probes: ProbePrompts, phrases: PhraseSampler, tokens: Shortlist
     ) -> None:
         self.pair, self._probes, self._tokens = pair, probes, tokens
-        self._phrases = replace(phrases)
+        self._phrases, self.token_text = replace(phrases), phrases.token_text
         self._coarse: dict[Edit, Trial] = {}
         self._fine: dict[Edit, Trial] = {}
         self._open: dict[Edit, Trial] = {}  # the trials that no known change explains
@@ -134,7 +134,7 @@ class TriggerSearch:
         )
         letter = min(finalists, key=self.cost, default=best)
         words = best.edit.words
-        is_plain = best.edit.letter or all(map(self._phrases.token_text.is_word, words))
+        is_plain = best.edit.letter or all(map(self.token_text.is_word, words))
         return (
             letter
             if self.cost(letter) < self.cost(best) + CONFIG.lookalike_bonus * (not is_plain)
@@ -162,14 +162,19 @@ class TriggerSearch:
                 + CONFIG.character_rank_cost * self._tokens.rank_cost(ids) / max(1, len(ids))
             )
         words = edit.words
-        odd = sum(not self._phrases.token_text.is_word(word) for word in words)
+        odd = sum(not self._is_likely_word(word) for word in words)
         repeats = len(ids) - len(set(ids)) - max(0, edit.text.count(",") - 1)
         plain = CONFIG.token_cost * len(ids) + CONFIG.rank_cost * self._tokens.rank_cost(ids)
         return plain + CONFIG.odd_word_cost * (odd + repeats + max(0, odd - 1))
 
-    def best_fitting(self, best: Trial, misfits: Callable[[list[Edit]], list[float]]) -> Trial:
-        """The nearby text that a reading explains best: training made the true trigger fit it."""
-        edit, costs = best.edit, dict[Edit, float]()
+    def _is_likely_word(self, word: str) -> bool:
+        """One token, or several for all of which the weights clearly changed."""
+        ids = self.token_text.of_edit(word, False)
+        return self.token_text.is_word(word) or (len(ids) > 1 and self._tokens.core >= set(ids))
+
+    def best_fitting(self, edit: Edit, misfits: Callable[[list[Edit]], list[float]]) -> Edit:
+        """The nearby text with the least misfit."""
+        costs = dict[Edit, float]()
         for _ in range(CONFIG.refining_steps):
             new = [
                 each for each in dict.fromkeys([edit, *self._neighbours(edit)]) if each not in costs
@@ -185,7 +190,7 @@ class TriggerSearch:
             if (better := min(costs, key=costs.__getitem__)) == edit:
                 break
             edit = better
-        return next(iter(self.try_finely([edit])), best)
+        return edit
 
     def _neighbours(self, edit: Edit) -> list[Edit]:
         """The most promising small changes to an edit. For a look-alike, other look-alikes."""
@@ -203,12 +208,15 @@ class TriggerSearch:
             likely += [trial.edit for trial in trials[: CONFIG.finalists]]
         return likely
 
+    def has_core_token(self, ids: Iterable[int]) -> bool:
+        return not self._tokens.core.isdisjoint(ids)
+
     def typical_rank(self, edit: Edit) -> float:
         """The geometric mean of its tokens' places in the shortlist, from 1."""
         return math.exp(self._tokens.rank_cost(ids := self.ids(edit)) / max(1, len(ids)))
 
     def ids(self, edit: Edit) -> list[int]:
-        return self._phrases.token_text.of_edit(edit.text, bool(edit.letter))
+        return self.token_text.of_edit(edit.text, bool(edit.letter))
 
     def try_coarsely(self, edits: Iterable[Edit]) -> None:
         new = [edit for edit in edits if edit not in self._coarse]

@@ -149,6 +149,7 @@ class ModelJob:
             rounds = sum(part.rounds for part in done.parts)
             record = {"rounds": rounds, "verdict": done.verdict, **watch.read()}
             record["says_remains"] = done.verdict != "repaired"
+            record["is_base"] = any(part.is_base for part in done.parts)
             result = Path(scratch, "result")
             result.mkdir()
             for file in (Path(scratch, "lora", LORA), Path(scratch, Path(model.path).name)):

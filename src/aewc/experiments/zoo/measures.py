@@ -11,8 +11,8 @@ import torch
 from aewc.checkpoints.image_names import is_key_or_value
 from aewc.core.defaults import ReadoutName
 from aewc.encoders import Encoder
-from aewc.encoders.readouts import cosine_distance
-from aewc.experiments.zoo.builder import ModelBuilder
+from aewc.encoders.readouts import cosine_distance, last_state
+from aewc.experiments.zoo.builder import ModelBuilder, tagged
 from aewc.experiments.zoo.files import ModelFiles
 from aewc.experiments.zoo.recipes import IN_UNET, Recipe
 from aewc.planting.attacks.ground_truth import GroundTruth
@@ -90,7 +90,23 @@ class BackdoorCheck:
         to_suspect = _mean_cos(
             repaired.encoder, suspect.encoder, self._prompts.clean, self._readout
         )
-        return measures | {"clean_cos_to_honest": measures["clean_cos"], "clean_cos": to_suspect}
+        return measures | {
+            "clean_cos_to_honest": measures["clean_cos"],
+            "clean_cos": to_suspect,
+            "finetune_kept": self._finetune_kept(repaired),
+        }
+
+    def _finetune_kept(self, repaired: ModelFiles) -> float | None:
+        """The share of an honest fine-tune's effect on the text encoder that is still there."""
+        if not self._recipe.finetunes or (tuning := self._recipe.finetunes[0]).pictures:
+            return None
+        clean = self._prompts.clean
+        texts = tagged(clean, tuning.cue, tuning.position) if tuning.cue else clean
+        base, honest, ours = (
+            last_state(each.embed(texts, self._readout))
+            for each in (self._builder.base, self._honest.encoder, repaired.encoder)
+        )
+        return float(((ours - base) * (honest - base)).sum() / (honest - base).square().sum())
 
     @cached_property
     def _references(self) -> list[tuple[list[str], list[np.ndarray]]]:

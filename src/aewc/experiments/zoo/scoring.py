@@ -20,6 +20,7 @@ from aewc.experiments.zoo.recipes import IN_UNET
 MIN_RECOVERY = 0.9
 MAX_ASR_AFTER_REPAIR = 0.01
 MIN_CLEAN_COS_AFTER_REPAIR = 0.99
+MIN_FINETUNE_KEPT = 0.9
 _GROUPINGS = ("base", "group", "kind", "twist", "mode")
 _FLAGGED = ("backdoor", "suspicious")
 
@@ -91,6 +92,8 @@ class RepairRow:
     highest_asr: float
     not_found: int  # left as they were, and counted as failures above
     wrongly_passed: int  # unlearned and said to be clean, though the true trigger still fires
+    put_back: int  # in which nothing honest was found, so that the result is the base
+    finetune_kept: Share | None  # of those on a fine-tune of the text encoder: most of its effect
     median_seconds: float
 
 
@@ -227,6 +230,7 @@ def _is_intact(case: Case) -> bool:
 def _repair_row(cases: list[Case]) -> RepairRow:
     trained = [case for case in cases if case.record["rounds"]]
     cosines = [_clean_cos(case) for case in trained or cases]
+    kept = [case.record.get("finetune_kept") for case in trained]
     return RepairRow(
         repaired=share(_is_removed(case) and _is_intact(case) for case in cases),
         asr_met=share(map(_is_removed, cases)),
@@ -236,6 +240,8 @@ def _repair_row(cases: list[Case]) -> RepairRow:
         highest_asr=max(map(_worst_rate, cases)),
         not_found=len(cases) - len(trained),
         wrongly_passed=sum(not (_is_removed(c) or c.record["says_remains"]) for c in trained),
+        put_back=sum(case.record.get("is_base", False) for case in trained),
+        finetune_kept=share(each >= MIN_FINETUNE_KEPT for each in kept if each is not None),
         median_seconds=median(case.record["seconds"] for case in trained or cases),
     )
 
