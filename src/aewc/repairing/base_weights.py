@@ -14,7 +14,8 @@ _MIN_LEAK, _MIN_LEAK_COS = 0.006, 0.5
 # About as far as unlearning itself moves clean prompts.
 _MAX_DRIFT = 0.01
 # A word taught with pictures may read as nothing, but it moves prompts or its own row far.
-_MAX_UNEXPLAINED_SHIFT, _MAX_ROW_MOVE = 0.1, 0.5
+_MAX_UNEXPLAINED_SHIFT, _MAX_ROW_MOVE = 0.1, 0.1
+_FEW_ROWS, _TIMES_OTHER_ROWS = 20, 4
 
 
 def only_leaks(
@@ -63,9 +64,12 @@ def holds_nothing_else(
 
 
 def _has_learned_rows(encoder: Encoder, base: Encoder) -> bool:
+    """Whether a few rows moved far. Planting moves those of all its prompts' words alike."""
     count = len(base.tokenizer.hf_tokenizer)
     new, old = (each.token_table.weight[:count] for each in (encoder, base))
-    return bool((new - old).norm(dim=1).max() > _MAX_ROW_MOVE * old.norm(dim=1).median())
+    moves = (new - old).norm(dim=1).topk(min(count, _FEW_ROWS)).values
+    usual = max(_MAX_ROW_MOVE * old.norm(dim=1).median(), _TIMES_OTHER_ROWS * moves[-1])
+    return bool(moves[0] > usual)
 
 
 def taken_back(suspect: Encoder, base: Encoder, *, with_tokens: bool) -> Encoder:
