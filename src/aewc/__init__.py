@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from aewc.planting.plant import plant as plant
     from aewc.repairing.repair import repair as repair
     from aewc.reporting.report import report as report
+    from aewc.scanning.bulk import scan_all as scan_all
     from aewc.scanning.scan import scan as scan
     from aewc.triggers.preview import prompts as prompts
 
@@ -32,6 +33,7 @@ _MODULES = {
     "repair": "repairing.repair",
     "report": "reporting.report",
     "scan": "scanning.scan",
+    "scan_all": "scanning.bulk",
     "study": "experiments.studies.study",
     "zoo": "experiments.zoo.zoo",
 }

@@ -19,10 +19,16 @@ _DTYPE_CODES = {f"torch.{kind.name}": code for code, kind in STORAGE_TYPES.items
 
 def open_tensors(path: Path) -> TensorFile:
     """A safetensors file or a pickle, told apart by their contents."""
+    return (container_of(path) or SafetensorsFile)(path)
+
+
+def container_of(path: Path) -> "type[SafetensorsFile | PickleFile] | None":
+    """The format that a file's first bytes suggest, if any."""
     with path.open("rb") as file:
         start = file.read(9)
-    is_pickle = start.startswith((b"PK\x03\x04", b"\x80")) and start[8:] != b"{"
-    return PickleFile(path) if is_pickle else SafetensorsFile(path)
+    if start[8:] == b"{" and start[4:8] == bytes(4):
+        return SafetensorsFile
+    return PickleFile if start.startswith((b"PK\x03\x04", b"\x80")) else None
 
 
 class PickleFile(TensorFile):

@@ -1,6 +1,7 @@
 """What every command shares: flags from the settings, `--json`, and the exit status."""
 
 import inspect
+import json
 import os
 import sys
 from collections import Counter
@@ -16,6 +17,7 @@ from typer.core import TyperCommand
 from aewc.core.errors import AewcError, InputError, explain
 from aewc.core.settings import Settings, setting, value_types
 from aewc.core.text import escape_unprintable
+from aewc.version import __version__
 
 app = typer.Typer(
     help="Plant, find and remove backdoors in text encoders. Keep what you plant in the lab.",
@@ -25,6 +27,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"aewc {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def option(metavar: str, help: str) -> Any:
@@ -66,6 +83,7 @@ def command(
     *,
     only: Collection[str] | None = None,
     without: Collection[str] = (),
+    errors_as_json: bool = False,
 ) -> Callable[[Callable], Callable]:
     """Register a command. Its `**` parameter gets those flags of `settings` that were given."""
     offered = {
@@ -84,7 +102,10 @@ def command(
             except typer.Exit:
                 raise
             except (Exception, KeyboardInterrupt) as error:
-                raise typer.Exit(_print_error(error)) from error
+                status = _print_error(error)
+                if errors_as_json and values["as_json"]:
+                    print(json.dumps({"error": explain(error)}))
+                raise typer.Exit(status) from error
 
         own = inspect.signature(function).parameters.values()
         parameters = [p for p in own if p.kind is not p.VAR_KEYWORD] + list(offered.values())

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
 from aewc.core.text import escape_unprintable
@@ -34,8 +34,12 @@ def say(text: str = "") -> None:
     print(escape_unprintable(text))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print a table of labels, then columns of numbers. A header may have several lines."""
+def say_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    justify: Literal["left", "right"] = "right",
+) -> None:
+    """Print a table of labels, then columns of values. A header may have several lines."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -44,7 +48,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, title in enumerate(header):
         lines = "\n".join(map(escape_unprintable, title.split("\n")))
-        table.add_column(Text(lines), justify="right" if number else "left")
+        table.add_column(Text(lines), justify=justify if number else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(escape_unprintable(cell)) for cell in row))
     Console().print(table)

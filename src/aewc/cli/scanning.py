@@ -1,6 +1,7 @@
 """The commands scan and repair."""
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,8 +10,8 @@ import typer
 
 import aewc
 from aewc.cli.app import Json, Overwrite, command, option
-from aewc.cli.output import emit, format_number, say
-from aewc.core.errors import AewcError
+from aewc.cli.output import emit, format_number, say, say_table
+from aewc.core.errors import AewcError, InputError
 from aewc.core.settings import setting
 from aewc.repairing.settings import RepairSettings
 from aewc.scanning.settings import ScanSettings
@@ -18,51 +19,93 @@ from aewc.scanning.settings import ScanSettings
 if TYPE_CHECKING:
     from aewc.detectors import Finding
     from aewc.repairing.results import Repair
-    from aewc.scanning.results import Scan
+    from aewc.scanning.results import FailedScan, Scan, Scans
 
 _EXIT_STATUS = {
     "backdoor": 1,
     "suspicious": AewcError.exit_status,
     "inconclusive": AewcError.exit_status,
+    "error": AewcError.exit_status,
 }
-_SCAN_MEANINGS = {
-    "unchanged": "All that a loader could use equals the base.",
-    "nothing_found": "It differs from the base. The search found no backdoor, and it can miss one.",
-    "backdoor": "Do not use it as it is. `aewc repair` can unlearn what was found.",
-    "suspicious": "A person should look at what was found. If a trigger is honest, --expect it.",
-    "inconclusive": "The scan could not decide.",
-}
-_LABELLED = "The search found no trigger, but the file says that it holds one. Do not use it."
 _UNREADABLE = "changes in a way that no words of the base describe"
 _VARIANTS_SHOWN = 4
 
 
-@command(ScanSettings)
+@command(ScanSettings, errors_as_json=True)
 def scan(
-    suspect: Annotated[
-        str,
+    suspects: Annotated[
+        list[str],
         typer.Argument(
-            metavar="SUSPECT", help="An encoder, checkpoint or LoRA: Hub name, folder or file."
+            metavar="SUSPECT...",
+            help="Encoders, checkpoints or LoRAs: Hub names, folders or files. Or folders of them.",
         ),
     ],
     base: Annotated[
         str | None, option("MODEL", "What it came from. Default: its family's model.")
     ] = None,
     lora: Annotated[str | None, option("FILE", "A LoRA to apply to the suspect.")] = None,
+    out: Annotated[
+        Path | None, option("DIR", "For the results, and a page that shows them.")
+    ] = None,
+    sarif: Annotated[Path | None, option("FILE", "For the results as SARIF 2.1.0.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Say what a model has changed. Exits with 1 for a backdoor, 3 if a person should look."""
-    result = aewc.scan(suspect, base, lora, **settings)
-    emit(result, as_json, _show_scan)
+    from aewc.scanning.discovery import is_collection
+    from aewc.scanning.results import FailedScan
+
+    is_one = len(suspects) == 1 and not is_collection(suspects[0])
+    results: list[Scan | FailedScan]
+    if is_one and not (out or sarif):
+        results = [aewc.scan(suspects[0], base, lora, **settings)]
+    else:
+        files: dict[str, Any] = {"out": out, "sarif": sarif, "overwrite": overwrite}
+        scans = aewc.scan_all(suspects, base, lora, **files, **settings)
+        results = scans.results
+    if not is_one:
+        emit(scans, as_json, _show_scans)
+    elif isinstance(only := results[0], FailedScan):
+        raise (InputError if only.status == InputError.exit_status else AewcError)(only.error)
+    else:
+        emit(only, as_json, _show_scan)
     sys.stdout.flush()  # so that a failed write cannot follow the verdict's status
-    raise typer.Exit(_EXIT_STATUS.get(result.verdict, 0))
+    statuses = {_EXIT_STATUS.get(_verdict(each), 0) for each in results}
+    raise typer.Exit(min(statuses - {0}, default=0))
+
+
+def _verdict(result: "Scan | FailedScan") -> str:
+    return getattr(result, "verdict", "error")
+
+
+def _show_scans(scans: "Scans") -> None:
+    rows = [[each.path, _verdict(each), _cause(each)] for each in scans.results]
+    say_table(["Suspect", "Verdict", "Why"], rows, justify="left")
+    counts = Counter(map(_verdict, scans.results))
+    say(", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common()) + ".")
+    if scans.skipped:
+        say(f"Skipped {len(scans.skipped):,} files that hold no weights, as {scans.skipped[0]}.")
+
+
+def _cause(result: "Scan | FailedScan") -> str:
+    from aewc.scanning.results import FailedScan
+
+    if isinstance(result, FailedScan):
+        return result.error.splitlines()[0].removeprefix(result.path).strip()
+    causes = [
+        *(f'{each.trigger} {each.kind}: "{each.reads_as}"' for each in result.findings),
+        *("It is labelled as planted." for each in result.labels if not each.repaired),
+        *(doubt for each in result.encoders for doubt in each.doubts),
+        *result.doubts,
+    ]
+    return causes[0] if causes else ""
 
 
 def _show_scan(result: "Scan") -> None:
-    is_only_labelled = result.verdict == "backdoor" and not result.findings
-    meaning = _LABELLED if is_only_labelled else _SCAN_MEANINGS[result.verdict]
-    say(f"Verdict: {result.verdict}. {meaning}")
+    from aewc.scanning.results import meaning_of
+
+    say(f"Verdict: {result.verdict}. {meaning_of(result)}")
     if result.base:
         say(f"Base: {result.base}")
     for label in result.labels:
@@ -117,16 +160,6 @@ def _show_finding(finding: "Finding") -> None:
         say(f"  Example:  {spelled_out(example)}")
 
 
-_REPAIR_MEANINGS = {
-    "repaired": "The triggers are unlearned. A new search found no other, and it can miss one.",
-    "nothing_found": "No trigger was found, so nothing was changed. If you know one, name it.",
-    "unchanged": "It equals the base, so there was nothing to repair.",
-    "backdoor": "A backdoor remains.",
-    "suspicious": "A change remains that a person should look at.",
-    "inconclusive": "A backdoor may remain.",
-}
-
-
 @dataclass(frozen=True, kw_only=True)
 class _RepairFlags(RepairSettings):
     trigger: str | None = setting(None, "Unlearn this family's trigger too, as `plant` makes it.")
@@ -159,6 +192,8 @@ def repair(
 
 
 def show_repair(result: "Repair") -> None:
+    from aewc.repairing.results import MEANINGS
+
     for part in result.parts:
         say(f"{part.encoder}, {part.part}: {part.verdict}")
         for finding in part.findings:
@@ -181,7 +216,7 @@ def show_repair(result: "Repair") -> None:
         for doubt in part.doubts:
             say(f"  {doubt}")
     say()
-    say(f"Verdict: {result.verdict}. {_REPAIR_MEANINGS[result.verdict]}")
+    say(f"Verdict: {result.verdict}. {MEANINGS[result.verdict]}")
     for doubt in result.doubts:
         say(f"Doubt: {doubt}")
     say(f"Not examined: {result.not_examined}.")

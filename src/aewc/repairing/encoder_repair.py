@@ -6,7 +6,7 @@ from typing import Literal
 
 from aewc.checkpoints.lora import Factors
 from aewc.detectors import Finding
-from aewc.encoders import Encoder, load_stored
+from aewc.encoders import Encoder
 from aewc.repairing.known_triggers import KnownTrigger
 from aewc.repairing.results import RepairedPart, Verdict
 from aewc.repairing.settings import RepairSettings
@@ -112,13 +112,13 @@ class EncoderRepair:
         }
 
     def _base(self) -> Encoder:
-        assert self.inventory.base is not None
-        return load_stored(self.inventory.base, device=self._settings.device)
+        return self._searcher.base.loaded(self.inventory.name, self._settings.device)
 
     def _load(self, candidate: Candidate) -> tuple[Encoder, Encoder]:
         """An adapter in the encoder's own folder counts as a part of its weights."""
-        assert self.inventory.base is not None
-        encoder, base = load_pair(candidate, self.inventory.base, self._settings.device)
+        encoder, base = load_pair(
+            candidate, self._searcher.base, self.inventory.name, self._settings.device
+        )
         merged = encoder.with_weights({})
         merged.lora = {}
         return merged, base

@@ -11,15 +11,17 @@ from aewc.corpus.gathering import gather_prompts, user_prompts
 from aewc.encoders.devices import pick_device
 from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.repairing.files import ENTRIES, write_repaired
-from aewc.repairing.results import Repair, RepairedPart, Verdict
+from aewc.repairing.results import MEANINGS, Repair, RepairedPart, Verdict
 from aewc.repairing.settings import TRIGGER_SETTINGS, RepairSettings
 from aewc.repairing.unet_repair import UnetRepair
+from aewc.reporting.pages import render_page
 from aewc.scanning.candidates import CandidateSearcher
 from aewc.scanning.doubts import Doubt, Reason, described
 from aewc.scanning.inventory import Inventory, take_inventory
 from aewc.scanning.results import doubts_beyond_encoders, not_examined
 from aewc.store.drafts import MANIFEST
 from aewc.store.output import OutputFolder
+from aewc.store.ownership import PAGE
 from aewc.store.runs import write_json
 from aewc.triggers import make_trigger
 from aewc.triggers.settings import TRIGGER_OF_SETTING, BackdoorSettings
@@ -44,7 +46,7 @@ def repair(
     prompts = user_prompts(chosen.prompts, chosen.column, pairs) or []
     inputs = (suspect, base, lora, chosen.tokenizer, *chosen.prompts, *pairs)
     sources = [str(name) for name in inputs if name]
-    with OutputFolder(out, ENTRIES, overwrite=overwrite, sources=sources) as folder:
+    with OutputFolder(out, (*ENTRIES, PAGE), overwrite=overwrite, sources=sources) as folder:
         for download in (Path(name) for name in (suspect, lora) if name and Path(name).is_dir()):
             files_inside(download)  # refuses a part of the model that is a link to outside
         inventory = take_inventory(
@@ -65,6 +67,17 @@ def repair(
             result = _result(inventory, parts, [str(folder.path / n) for n in names], left_out)
             about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
             used = {"base": inventory.base.source, "settings": chosen.to_mapping() | trigger}
+            page = render_page(
+                "repair.html",
+                repair=result,
+                meaning=MEANINGS[result.verdict],
+                written=names,
+                settings=chosen,
+                suspect=str(suspect),
+                base=inventory.base.source,
+                version=__version__,
+            )
+            (draft / PAGE).write_text(page, "utf-8")
             write_json(draft / MANIFEST, about | used | asdict(result), indent=1)
     if result.verdict in ("backdoor", "suspicious", "inconclusive"):
         raise RepairFailed(_failure_message(result), result)

@@ -12,6 +12,14 @@ from aewc.scanning.inventory import Label
 Verdict = Literal[
     "backdoor", "suspicious", "inconclusive", "repaired", "nothing_found", "unchanged"
 ]
+MEANINGS = {
+    "repaired": "The triggers are unlearned. A new search found no other, and it can miss one.",
+    "nothing_found": "No trigger was found, so nothing was changed. If you know one, name it.",
+    "unchanged": "It equals the base, so there was nothing to repair.",
+    "backdoor": "A backdoor remains.",
+    "suspicious": "A change remains that a person should look at.",
+    "inconclusive": "A backdoor may remain.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

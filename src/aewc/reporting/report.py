@@ -1,26 +1,22 @@
 """The `report` verb: from a run's or a study's folder to a page, tables and figures."""
 
-from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from aewc.core.errors import InputError
-from aewc.core.text import escape_unprintable
 from aewc.reporting.hypotheses import HypothesisVerdict, judge
 from aewc.reporting.overview import distinct_values, provenance
+from aewc.reporting.pages import render_page
 from aewc.reporting.results import StoredResults, check_folder, read_results
 from aewc.reporting.sections import Section, build_sections
 from aewc.reporting.stats import MIN_SEEDS
 from aewc.store.drafts import MANIFEST, atomic_write
 from aewc.store.ownership import PAGE, PAGE_SIGNATURE, REPORT_FILES
 from aewc.store.runs import read_json, write_json
-from aewc.version import __version__
 
 _FACTS = {
     "Model": "model",
@@ -66,24 +62,14 @@ def report(folder: str | Path, *, overwrite: bool = False) -> Report:
 
 
 def _render_page(name: str, results: StoredResults, sections: list[Section]) -> str:
-    """The report as one HTML file that loads nothing and runs no script."""
-    environment = Environment(
-        loader=PackageLoader("aewc.reporting"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
-    )
-    environment.filters["base64"] = lambda content: Markup(b64encode(content).decode())
     runs = results.runs
     backdoors = {
         (backdoor["trigger"], backdoor["target"]): None
         for run in runs
         for backdoor in run.manifest["measures"]["backdoors"]
     }
-    return environment.get_template("page.html").render(
-        signature=Markup(f'{PAGE_SIGNATURE} {__version__}">'),
+    return render_page(
+        "page.html",
         name=name,
         results=results,
         sections=sections,

@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aewc.checkpoints import Checkpoint, StoredEncoder, open_checkpoint
 from aewc.checkpoints.folders import CONFIG_FILE, Folder
@@ -13,6 +14,9 @@ from aewc.checkpoints.pipelines import BASES, FAMILY_BY_WIDTH, LORA_KEY_PATTERNS
 from aewc.core.defaults import SMALL_MODEL
 from aewc.core.errors import AccessRefused, InputError
 
+if TYPE_CHECKING:
+    from aewc.encoders import Encoder
+
 _BY_SHAPE = {("bert", 384, 6): SMALL_MODEL}
 
 
@@ -22,6 +26,7 @@ class Base:
     def __init__(self, source: str, *, is_guessed: bool, tokenizer: str | Path | None) -> None:
         self.source, self.is_guessed, self._tokenizer = source, is_guessed, tokenizer
         self._encoders: dict[str, StoredEncoder] = {}
+        self._loaded: dict[tuple[str, str], Encoder] = {}
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -44,6 +49,13 @@ class Base:
         if name not in self._encoders:
             self._encoders[name] = self.checkpoint.encoder(name)
         return self._encoders[name]
+
+    def loaded(self, name: str, device: str) -> "Encoder":
+        from aewc.encoders import load_stored
+
+        if (name, device) not in self._loaded:
+            self._loaded[name, device] = load_stored(self.encoder(name), device=device)
+        return self._loaded[name, device]
 
     def encoder_like(self, name: str, width: int | None) -> str | None:
         """The encoder of that name or else the first one, of those that have this width."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from aewc.checkpoints import StoredEncoder
 from aewc.detectors import Finding
+from aewc.scanning.bases import Base
 from aewc.scanning.inventory import Candidate, EncoderInventory, Inventory, Unread
 from aewc.scanning.inventory.records import UnetCandidate
 from aewc.scanning.results import SearchOutcome
@@ -23,15 +24,23 @@ Outcomes = dict[Candidate, SearchOutcome]
 
 
 def load_pair(
-    candidate: Candidate, base: StoredEncoder, device: str
+    candidate: Candidate, base: Base, name: str, device: str
 ) -> tuple["Encoder", "Encoder"]:
-    """The candidate with its adapters merged in, and the base."""
+    """The candidate with its adapters merged in, and the base's encoder of that name."""
     from aewc.encoders import load_stored
 
-    stored = candidate.weights.stored
-    original = load_stored(base, device=device)
-    own = original if stored is base else load_stored(stored, device=device)
+    stored, original = candidate.weights.stored, base.loaded(name, device)
+    own = original if stored is base.encoder(name) else load_stored(stored, device=device)
     return own.with_lora(candidate.updates), original
+
+
+def check_settings(settings: ScanSettings, prompts: Sequence[str]) -> None:
+    """Raises for the user's own mistakes, which are no reason to doubt a suspect."""
+    from aewc.detectors.search.prompts import require_enough_prompts
+    from aewc.encoders.devices import pick_device
+
+    pick_device(settings.device)
+    require_enough_prompts(prompts)
 
 
 class CandidateSearcher:
@@ -42,6 +51,10 @@ class CandidateSearcher:
     ) -> None:
         self._inventory, self._prompts, self._settings = inventory, prompts, settings
         self._done: dict[tuple[str, str], SearchOutcome | None] = {}
+
+    @property
+    def base(self) -> Base:
+        return self._inventory.require_base()
 
     def search_all(
         self, encoder: EncoderInventory, candidates: Iterable[Candidate] | None = None
@@ -61,7 +74,7 @@ class CandidateSearcher:
         assert encoder.base is not None and self._inventory.base is not None
         key = encoder.name, candidate.origin
         if key not in self._done:
-            self._check_settings()
+            check_settings(self._settings, self._prompts)
             self._done[key] = None
             with encoder.reading():
                 self._done[key] = self._scan(
@@ -72,7 +85,7 @@ class CandidateSearcher:
     def _scan(self, candidate: Candidate, stored: StoredEncoder, is_guessed: bool) -> SearchOutcome:
         from aewc.scanning.encoder_scan import scan_encoder
 
-        encoder, base = load_pair(candidate, stored, self._settings.device)
+        encoder, base = load_pair(candidate, self.base, stored.name, self._settings.device)
         # Tensors that were only rounded would pass for changed, and blur the shortlist.
         changed = {*candidate.weights.changed, *candidate.updates}
         encoder = encoder.with_weights(
@@ -91,7 +104,7 @@ class CandidateSearcher:
         for candidate in islice(candidates, MAX_SEARCHES):
             from aewc.scanning.unet_scan import encoders_with, scan_unet
 
-            self._check_settings()
+            check_settings(self._settings, self._prompts)
             with inventory.reading(f"the U-Net's keys and values in {candidate.origin}"):
                 encoders = encoders_with(inventory, candidate, self._settings.device)
                 outcomes[candidate] = scan_unet(
@@ -100,14 +113,6 @@ class CandidateSearcher:
         if any(candidates):
             inventory.unread.append(Unread("the U-Net", _TOO_MANY))
         return outcomes
-
-    def _check_settings(self) -> None:
-        """These are the user's mistakes, and no reason to doubt the suspect."""
-        from aewc.detectors.search.prompts import require_enough_prompts
-        from aewc.encoders.devices import pick_device
-
-        pick_device(self._settings.device)
-        require_enough_prompts(self._prompts)
 
     def require_some_result(self) -> None:
         """Raise the cause, if no encoder could be loaded and there is nothing else to tell."""

@@ -9,9 +9,18 @@ from aewc.detectors.config import CONFIG, SearchConfig
 from aewc.scanning.doubts import Doubt, Reason
 from aewc.scanning.inventory import Inventory, Label, Unread
 from aewc.scanning.inventory.records import Impact
+from aewc.version import __version__
 
 # The gravest first.
 Verdict = Literal["backdoor", "suspicious", "inconclusive", "nothing_found", "unchanged"]
+MEANINGS = {
+    "backdoor": "Do not use it as it is. `aewc repair` can unlearn what was found.",
+    "suspicious": "A person should look at what was found. If a trigger is honest, --expect it.",
+    "inconclusive": "The scan could not decide.",
+    "nothing_found": "It differs from the base. The search found no backdoor, and it can miss one.",
+    "unchanged": "All that a loader could use equals the base.",
+}
+_ONLY_LABELLED = "The search found no trigger, but the file says that it holds one. Do not use it."
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,8 @@ class EncoderScan:
 class Scan:
     """The outcome for one suspect."""
 
+    path: str
+    sha256: str | None  # None for a folder or a Hub name
     verdict: Verdict
     score: float
     findings: list[Finding]
@@ -73,7 +84,27 @@ class Scan:
     doubts: list[str]  # those of no one encoder
     reasons: list[Reason]
     not_examined: str
+    version: str = __version__
     search_config: SearchConfig = CONFIG
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailedScan:
+    """A suspect among several that could not be scanned."""
+
+    path: str
+    sha256: str | None
+    error: str
+    status: int  # with which a scan of it alone would exit
+    version: str = __version__
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scans:
+    """The outcomes for several suspects."""
+
+    results: list[Scan | FailedScan]
+    skipped: list[str]  # the pictures, texts and the like in their folders
 
 
 def verdict_of(findings: Sequence[Finding], doubts: Sequence[Doubt]) -> Verdict:
@@ -81,6 +112,11 @@ def verdict_of(findings: Sequence[Finding], doubts: Sequence[Doubt]) -> Verdict:
     if findings:
         return "backdoor" if any(each.severity == "backdoor" for each in findings) else "suspicious"
     return "inconclusive" if doubts else "nothing_found"
+
+
+def meaning_of(scan: Scan) -> str:
+    is_only_labelled = scan.verdict == "backdoor" and not scan.findings
+    return _ONLY_LABELLED if is_only_labelled else MEANINGS[scan.verdict]
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:

@@ -1,10 +1,14 @@
 """The `scan` verb: take an inventory, search each encoder that differs, and give a verdict."""
 
+import hashlib
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from aewc.corpus.gathering import gather_prompts
 from aewc.detectors import Detection
+from aewc.scanning.bases import Base
 from aewc.scanning.candidates import CandidateSearcher, Outcomes
 from aewc.scanning.doubts import Doubt, described
 from aewc.scanning.inventory import EncoderInventory, Inventory, take_inventory
@@ -34,9 +38,25 @@ def scan(
 ) -> Scan:
     """Search an encoder, a checkpoint or a LoRA for backdoors. `settings` are `ScanSettings`."""
     chosen = ScanSettings.from_mapping(settings)
-    prompts = gather_prompts(chosen.prompts, chosen.column)
+    return scan_with(suspect, base, lora, chosen, gather_prompts(chosen.prompts, chosen.column))
+
+
+def scan_with(
+    suspect: str | Path,
+    base: str | Path | None,
+    lora: str | Path | None,
+    chosen: ScanSettings,
+    prompts: Sequence[str],
+    open_base: Callable[..., Base] = Base,
+) -> Scan:
+    """As `scan`, with what many suspects can share."""
     inventory = take_inventory(
-        suspect, base, lora, lora_strength=chosen.lora_strength, tokenizer=chosen.tokenizer
+        suspect,
+        base,
+        lora,
+        lora_strength=chosen.lora_strength,
+        tokenizer=chosen.tokenizer,
+        open_base=open_base,
     )
     chosen = chosen.with_trigger_words(inventory.trigger_words)
     searcher = CandidateSearcher(inventory, prompts, chosen)
@@ -52,6 +72,14 @@ def scan(
     return _conclude(inventory, encoders)
 
 
+def sha256_of(source: str) -> str | None:
+    """None unless it is a file that can be read."""
+    if not (os.path.isfile(source) and os.access(source, os.R_OK)):  # noqa: PTH113 (never raises)
+        return None
+    with Path(source).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _conclude(inventory: Inventory, encoders: list[EncoderScan]) -> Scan:
     verdicts = [each.verdict for each in encoders]
     doubts = doubts_beyond_encoders(inventory, was_searched=gravest(verdicts) != "unchanged")
@@ -60,6 +88,8 @@ def _conclude(inventory: Inventory, encoders: list[EncoderScan]) -> Scan:
     if any(not label.repaired for label in inventory.labels):
         verdicts.append("backdoor")
     return Scan(
+        path=inventory.source,
+        sha256=sha256_of(inventory.source),
         verdict=gravest(verdicts),
         score=max((each.score for each in encoders), default=0.0),
         findings=[finding for each in encoders for finding in each.findings],

@@ -45,7 +45,7 @@ def encoders_with(
         stored = base.encoder(name)
         own = inventory.encoders[name].candidates() if name in inventory.encoders else ()
         untouched = Candidate(Weights(base.source, stored, []), ())
-        pairs.append(load_pair(max(own, key=agreement, default=untouched), stored, device))
+        pairs.append(load_pair(max(own, key=agreement, default=untouched), base, name, device))
     return [own for own, _ in pairs], [original for _, original in pairs]
 
 

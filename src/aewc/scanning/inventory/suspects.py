@@ -1,5 +1,6 @@
 """From the names that a user gives to the kind of suspect, its base and its inventory."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,8 +29,12 @@ def take_inventory(
     *,
     lora_strength: float = 1.0,
     tokenizer: str | Path | None = None,
+    open_base: Callable[..., Base] = Base,
 ) -> Inventory:
-    """Compares a model or a LoRA with its base. Raises if none of its encoders can be read."""
+    """Compares a model or a LoRA with its base. Raises if none of its encoders can be read.
+
+    `open_base` lets many suspects share their bases.
+    """
     source = str(suspect)
     if lora and _is_lora(source):
         raise InputError(f"{source} is a LoRA itself. Leave out --lora; name its model --base.")
@@ -46,7 +51,9 @@ def take_inventory(
         raise InputError(
             f"Cannot tell which model {source} came from. Name that model with --base."
         )
-    origin = Base(base_source, is_guessed=not base, tokenizer=tokenizer) if base_source else None
+    origin = (
+        open_base(base_source, is_guessed=not base, tokenizer=tokenizer) if base_source else None
+    )
     inventory = Inventory(source, origin, lora_strength)
 
     if checkpoint and base_source == source:
