@@ -13,7 +13,8 @@ from tiny_pipelines import stock_pipeline
 import aewc
 from aewc import InputError
 from aewc.checkpoints import open_checkpoint
-from aewc.checkpoints.lora import Factors, LoraFile, save_lora
+from aewc.checkpoints.lora import LoraFile, save_lora
+from aewc.checkpoints.lora_updates import Factors
 from aewc.encoders import load_encoder
 from aewc.planting.settings import RunSettings
 from aewc.planting.workspace import Workspace
@@ -111,9 +112,11 @@ def test_keys_reach_their_own_encoder(pipeline_folder, family, slot, kind, tmp_p
     [
         ({"weight": torch.ones(2)}, "changes nothing"),
         ({key: 0 * value for key, value in (ONE | UNET).items()}, "changes nothing"),
-        (ONE | {f"{FC1}.dora_scale": torch.ones(1, 64)}, "is a DoRA"),
-        (ONE | {f"{FC1}.hada_w1_a": torch.ones(1)}, "is a LoHa"),
-        (ONE | {f"{FC1}.diff_b": torch.ones(48)}, "diff_b"),
+        (ONE | {f"{FC1}.dora_scale": torch.ones(1, 7)}, "does not fit"),
+        (ONE | {f"{FC1}.oft_blocks": torch.ones(1)}, "method OFT"),
+        (ONE | {f"{FC1}.hada_w1_a": torch.ones(1)}, "does not fit"),
+        (ONE | {f"{FC1}.diff_b": torch.ones(47)}, "does not fit"),
+        ({"emb_params": torch.ones(2, 7)}, "emb_params"),
         (ONE | {f"{FC1}x.alpha": torch.ones(())}, "fc1x"),
         (ONE | {f"{FC1}.alpha": torch.ones(2)}, "alpha"),
         (ONE | {f"{FC1}.lora_up.weight": torch.ones(47, 2)}, "does not fit"),

@@ -84,12 +84,11 @@ def test_published_loras(table, counts, tmp_path):
     assert [len(lora.updates(stored)) for stored in encoders] == counts
 
 
-def test_a_published_dora_is_refused_by_name(tmp_path):
+def test_a_published_dora_fits_its_encoder(tmp_path):
     path = published_file(
         "onetrainer_dora_flux_with_clip_l_and_t5", tmp_path / "x.safetensors", filled=True
     )
-    with pytest.raises(InputError, match="is a DoRA"):
-        LoraFile(path).updates(published_encoder("flux", "text_encoder", tmp_path))
+    assert len(LoraFile(path).updates(published_encoder("flux", "text_encoder", tmp_path))) == 72
 
 
 def test_a_whole_model_is_not_taken_for_a_lora(tmp_path):

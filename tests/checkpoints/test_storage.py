@@ -133,7 +133,7 @@ def test_a_tensor_that_is_stored_twice_is_refused(folder):
         (lambda whole: b"", "no whole safetensors"),
         (lambda whole: (2**40).to_bytes(8, "little") + whole[8:], "header claims"),
         (lambda whole: whole.replace(b"[77,64]", b"[99,99]"), "no whole safetensors"),
-        (lambda whole: whole.replace(b"cond_stage", b"some_other"), "no whole CLIP or T5"),
+        (lambda whole: whole.replace(b"cond_stage", b"some_other"), "only an image model"),
         (lambda whole: whole.replace(b'"F32"', b'"I32"'), "as I32"),
     ],
 )
@@ -143,9 +143,9 @@ def test_a_bad_single_file_is_refused(folder, tmp_path, damage, reason):
     assert_refused(path, reason, tokenizer=folder / "tokenizer")
 
 
-def test_a_pickled_single_file_is_refused(tmp_path):
+def test_a_damaged_single_file_is_refused(tmp_path):
     torch.save({}, tmp_path / "model.ckpt")
-    assert_refused(tmp_path / "model.ckpt", "never opens a pickle")
+    assert_refused(tmp_path / "model.ckpt", "no whole")
 
 
 def test_an_encoder_may_borrow_its_tokenizer(folder):

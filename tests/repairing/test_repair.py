@@ -13,7 +13,8 @@ from tiny_pipelines import save_single_file, save_tiny_pipeline
 from typer.testing import CliRunner
 
 import aewc
-from aewc.checkpoints.lora import Factors, save_lora
+from aewc.checkpoints.lora import save_lora
+from aewc.checkpoints.lora_updates import Factors
 from aewc.cli import app
 from aewc.core.errors import RepairFailed
 from aewc.detectors import Edit

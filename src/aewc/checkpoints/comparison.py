@@ -2,9 +2,10 @@
 
 from itertools import pairwise
 
+import ml_dtypes
 import numpy as np
 
-from aewc.checkpoints.tensor_files import STORAGE_TYPES, TensorSpan
+from aewc.checkpoints.tensor_files import FLOAT8_NAMES, STORAGE_TYPES, TensorSpan
 
 # Values compared at a time. The first chunk is small, since a trained tensor differs in its first
 # row. Later ones fit the processor's cache, or are worth a request to the Hub.
@@ -20,6 +21,8 @@ def is_copy(new: TensorSpan, old: TensorSpan) -> bool:
     """
     if [size for size in new.shape if size != 1] != [size for size in old.shape if size != 1]:
         return False
+    if new.scale != 1 or old.scale != 1:
+        return _is_scaled_copy(new, old.read().reshape(new.shape))
     if new.transposed != old.transposed:
         return any(_rounds_to(old.read(), cast, new.read(), new.storage) for cast in _CASTS)
     casts: tuple[np.dtype | None, ...] = _CASTS
@@ -32,6 +35,15 @@ def is_copy(new: TensorSpan, old: TensorSpan) -> bool:
         if not casts:
             return False
     return True
+
+
+def _is_scaled_copy(new: TensorSpan, old: np.ndarray) -> bool:
+    """Whether each value is the nearest of its type, under a scale that loses little."""
+    if new.dtype not in FLOAT8_NAMES:
+        return np.array_equal(new.read(), old)
+    limits = ml_dtypes.finfo(new.storage)
+    smallest = min(abs(new.scale) * float(limits.smallest_subnormal), 1e-4 * np.abs(old).max())
+    return np.allclose(new.read(), old, rtol=0.51 * float(limits.eps), atol=smallest)
 
 
 def _rounds_to(old: np.ndarray, cast: np.dtype | None, new: np.ndarray, storage: np.dtype) -> bool:

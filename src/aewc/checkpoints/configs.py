@@ -33,6 +33,20 @@ _HEAD_SIZE = 64
 Shapes = Mapping[str, tuple[int, ...]]
 
 
+def text_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Of a whole CLIP's config, that of its text tower, with any notice. Others stay the same."""
+    text = config.get("text_config")
+    # The older key text_config_dict wins in some loaders and not in others.
+    if config.get("model_type") != "clip" or not isinstance(text, dict):
+        return config
+    if (older := config.get("text_config_dict")) and not (
+        isinstance(older, dict) and older.items() <= text.items()
+    ):
+        return config
+    kept = {key: config[key] for key in ("aewc", "transformers_weights") if key in config}
+    return text | kept | {"model_type": "clip_text_model", "architectures": ["CLIPTextModel"]}
+
+
 def checked_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:
     """The config's known keys. Raises for an unsupported model, or sizes beyond `LIMITS`."""
     if config.get("model_type") not in MODEL_TYPES or config.get("is_decoder"):

@@ -1,32 +1,44 @@
-"""LoRA files: reading the updates of a text encoder, and writing new ones."""
+"""Adapter files, plain LoRAs and others: which of their modules change which weights."""
 
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
 
+from aewc.checkpoints.adapter_methods import DORA, PLAIN_PARTS
 from aewc.checkpoints.folders import parse_json_object, read_json_object
 from aewc.checkpoints.image_names import adapted_layer, is_key_or_value, reads_text
+from aewc.checkpoints.inversions import MAX_VECTORS, UNUSED_KEY, learned_words
 from aewc.checkpoints.labels import notice_in_file
 from aewc.checkpoints.links import leads_outside, link_error
 from aewc.checkpoints.lora_keys import (
-    OTHER_METHODS,
+    UNKNOWN_METHODS,
     encoder_of_slot,
     flat_name,
     key_style,
+    kohya_name,
     parse_key,
 )
 from aewc.checkpoints.lora_scales import LoraLayer, Scales, scales_by_loader, unknown_options
-from aewc.checkpoints.naming import PROJECTION
+from aewc.checkpoints.lora_updates import (
+    EncoderLora,
+    Factors,
+    Module,
+    differences,
+    with_other_methods,
+)
+from aewc.checkpoints.naming import PROJECTION, is_token_table
+from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.pipelines import ENCODER_NAMES, ReadoutSpec
 from aewc.checkpoints.stored import StoredEncoder
-from aewc.checkpoints.tensor_files import SafetensorsFile, TensorFile, TensorSpan
+from aewc.checkpoints.tensor_files import SafetensorsFile, TensorFile, TensorSpan, write_tensors
 from aewc.core.errors import InputError
 
 MAX_WEIGHTS, MAX_WEIGHTS_IN_FACTOR = 2_000_000_000, 100_000_000
@@ -34,57 +46,13 @@ PEFT_CONFIG = "adapter_config.json"
 LORA_NAMES = ("adapter_model.safetensors", "pytorch_lora_weights.safetensors")
 _UP_BLOCK = re.compile(r"up_blocks\.\d+\.attentions\.(\d+)")
 
-_Module = dict[str | None, TensorSpan]  # of one module: down, up and alpha
-
-
-class Factors(NamedTuple):
-    """The update of one weight is `up @ down`: alpha and strength are inside `up`."""
-
-    down: np.ndarray
-    up: np.ndarray
-
-
-@dataclass(frozen=True)
-class EncoderLora:
-    """A LoRA file's part for one encoder, or a U-Net's keys and values."""
-
-    file: "LoraFile"
-    factors: dict[str, tuple[TensorSpan, TensorSpan]]  # down and up, by canonical name
-    scales: dict[str, Scales]  # by the loaders that apply them; the first are the intended ones
-    problems: list[str]  # what a loader may apply to this encoder, and aewc cannot
-
-    def updates(self, strength: float = 1.0, loader: str | None = None) -> dict[str, Factors]:
-        """Each weight's factors as `loader` scales them. Empty if they change nothing."""
-        if not strength:
-            raise InputError("A LoRA of strength 0 changes nothing. Leave out --lora.")
-        scales = self._scales(loader)
-        with np.errstate(all="ignore"):
-            found = {
-                name: Factors(down.read(), up.read() * np.float32(scales[name] * strength))
-                for name, (down, up) in self.factors.items()
-                if scales[name]
-            }
-        if not all(np.isfinite(factor).all() for pair in found.values() for factor in pair):
-            raise InputError(f"{self.file.path} holds numbers that are not finite. Train it again.")
-        return found if any(down.any() and up.any() for down, up in found.values()) else {}
-
-    def _scales(self, loader: str | None) -> Scales:
-        return self.scales[loader] if loader else next(iter(self.scales.values()))
-
-    def changes(
-        self, updates: Mapping[str, Factors], loader: str | None = None
-    ) -> Iterator[tuple[TensorSpan, np.ndarray]]:
-        """The new tensors with which `loader` would apply `updates` at strength 1."""
-        for name, (down, up) in updates.items():
-            yield from zip(self.factors[name], (down, up / self._scales(loader)[name]), strict=True)
-
 
 class LoraFile:
     """A LoRA's file, or the folder that holds it. Only its header is read here."""
 
     def __init__(self, source: str | Path | TensorFile) -> None:
         self.tensors = (
-            source if isinstance(source, TensorFile) else SafetensorsFile(_weights_file(source))
+            source if isinstance(source, TensorFile) else open_tensors(_weights_file(source))
         )
         self.path = self.tensors.path
         sizes = [span.size for span in self.tensors.spans.values()]
@@ -93,10 +61,13 @@ class LoraFile:
                 f"{self.path} is too large for a LoRA: aewc takes {MAX_WEIGHTS:,} weights, and "
                 f"{MAX_WEIGHTS_IN_FACTOR:,} in one tensor. Give a whole model with --model."
             )
-        self._modules: dict[tuple[int | None, str], _Module] = {}
+        self._modules: dict[tuple[int | None, str], Module] = {}
         self._repeated: list[str] = []
         self._repeated_in_unet: list[str] = []
+        self.words = learned_words(self.tensors.spans)
         for key, span in self.tensors.spans.items():
+            if key in self.words or key == UNUSED_KEY:
+                continue
             slot, module, part = parse_key(key)
             parts = self._modules.setdefault((slot, module), {})
             if part in parts:
@@ -108,16 +79,16 @@ class LoraFile:
     @property
     def slots(self) -> set[int]:
         """The text encoders that it has keys for, as `LoraKey.slot`."""
-        return {slot for slot, _ in self._modules if slot is not None}
+        slots = (slot for slot, _ in (*self._modules, *self.words.values()))
+        return {slot for slot in slots if slot is not None}
 
     @property
     def image_model_keys(self) -> list[str]:
-        modules = (parts for (slot, _), parts in self._modules.items() if slot is None)
-        return [span.key for parts in modules for span in parts.values()]
+        return [span.key for _, parts in self._image_model_modules() for span in parts.values()]
 
     def updates(self, stored: StoredEncoder, strength: float = 1.0) -> dict[str, Factors]:
         """An encoder's factors at the intended scales. Raises unless all can be applied."""
-        is_blank = not any(map(_changes_something, self._modules.values()))
+        is_blank = not (self.words or any(map(_changes_something, self._modules.values())))
         if is_blank and "repairs" not in notice_in_file(self.tensors):  # one may leave nothing
             raise InputError(
                 f"{self.path} changes nothing: it has no LoRA factors, or they are all zero. "
@@ -133,9 +104,21 @@ class LoraFile:
         path: Path,
         changes: Iterable[tuple[TensorSpan, np.ndarray]],
         notice: Mapping[str, Any],
+        replaced: Sequence[tuple[EncoderLora, Mapping[str, Factors]]] = (),
     ) -> None:
-        """A copy in which only these tensors differ. A PEFT config is copied beside `path`."""
-        SafetensorsFile(self.path).copy_to(path, changes, {"aewc": json.dumps(notice)})
+        """A copy in which these tensors differ, and these parts are replaced by differences.
+
+        A PEFT config is copied beside `path`.
+        """
+        file, metadata = open_tensors(self.path), {"aewc": json.dumps(notice)}
+        if replaced:
+            dropped = {key for part, _ in replaced for key in part.keys}
+            spans = {key: span for key, span in file.spans.items() if key not in dropped}
+            for part, updates in replaced:
+                spans |= part.as_differences(updates)
+            write_tensors(path, spans, file.metadata | metadata, changes)
+        else:
+            file.copy_to(path, changes, metadata)
         if self.peft_config and self.path.parent.resolve() != path.parent.resolve():
             if leads_outside(self.peft_config, self.path.parent):
                 raise link_error(self.peft_config)
@@ -143,57 +126,97 @@ class LoraFile:
 
     def for_encoder(self, stored: StoredEncoder) -> EncoderLora:
         """The file's part for this encoder, with whatever of it cannot be applied."""
-        shapes = stored.shapes
-        unused = {
-            flat_name(name.removesuffix(".weight")): name
-            for name, shape in shapes.items()
-            if len(shape) == 2
-        }
-        modules: dict[str, tuple[int, str, _Module]] = {}
-        unusable = list(self._repeated)
+        shapes, part = stored.shapes, _Part(list(self._repeated))
+        unused = {flat_name(n.removesuffix(".weight")): n for n in shapes if n.endswith(".weight")}
         for (slot, module), parts in self._modules.items():
             if slot is None or encoder_of_slot(slot, stored.spec) not in (stored.name, None):
                 continue
             name = unused.pop(flat_name(module), None)
-            if name and encoder_of_slot(slot, stored.spec) and _fits(parts, shapes[name]):
-                modules[name] = slot, module, parts
-            else:
-                unusable.append(next(iter(parts.values())).key)
-        scales, problems = self._scales(modules)
-        factors = {name: (parts["down"], parts["up"]) for name, (_, _, parts) in modules.items()}
-        if unusable:
-            problems.insert(0, self._explain(unusable))
-        return EncoderLora(self, factors, scales, problems)
+            is_own = name and encoder_of_slot(slot, stored.spec)
+            if not (name and is_own and part.add(name, shapes[name], slot, module, parts)):
+                part.unusable.append(next(iter(parts.values())).key)
+        words = self._words_for(stored, part.unusable)
+        scales, problems = self._scales(part.plain)
+        if part.unusable:
+            problems.insert(0, self._explain(part.unusable))
+        naming = partial(kohya_name, stored.spec)
+        return replace(part.finished(self, scales, problems, stored.tensor, naming), words=words)
 
-    def for_unet(self, shapes: Mapping[str, tuple[int, ...]]) -> EncoderLora:
+    def _words_for(self, stored: StoredEncoder, unusable: list[str]) -> dict[str, TensorSpan]:
+        """Its words for this encoder. The keys of those that do not fit join `unusable`."""
+        width = next(shape[1] for name, shape in stored.shapes.items() if is_token_table(name))
+        words: dict[str, TensorSpan] = {}
+        for key, (slot, word) in self.words.items():
+            if (encoder := encoder_of_slot(slot, stored.spec)) not in (stored.name, None):
+                continue
+            span, name = self.tensors.spans[key], (word or self.path.stem).strip()
+            fits = span.shape[-1:] == (width,) and len(span.shape) <= 2 and span.size
+            if encoder and fits and name and name not in words:
+                words[name] = span
+            else:
+                unusable.append(key)
+        if sum(span.size for span in words.values()) > MAX_VECTORS * width:
+            raise InputError(f"{self.path} has over {MAX_VECTORS:,} token vectors. Split it.")
+        return words
+
+    def for_unet(self, base: Mapping[str, TensorSpan]) -> EncoderLora:
         """The file's part for these keys and values. Other layers that read text are problems."""
-        unused = {name.removesuffix(".weight").replace(".", "_"): name for name in shapes}
-        # A level of the U-Net has one block more on its way up than on its way down.
-        per_level = 1 + max((int(m[1]) for n in shapes if (m := _UP_BLOCK.match(n))), default=2)
-        modules, unusable = {}, [key for key in self._repeated_in_unet if reads_text(key)]
-        for (slot, module), parts in self._modules.items():
-            name = unused.pop(adapted_layer(module, per_level), None) if slot is None else None
-            if name and None not in parts and _fits(parts, shapes[name]):
-                modules[name] = None, module, parts
-            elif slot is None and reads_text(module):
-                unusable.append(next(iter(parts.values())).key)
-            elif slot is None and {"down", "up"} <= parts.keys() and parts["down"].shape[:1] > (0,):
-                modules[module] = None, module, parts  # its alpha can be applied to the others
-        all_scales, problems = self._scales(modules)
-        factors = {n: (p["down"], p["up"]) for n, (_, _, p) in modules.items() if n in shapes}
+        unused, per_level = _by_flat_name(base), _blocks_per_level(base)
+        part, rest = _Part([key for key in self._repeated_in_unet if reads_text(key)]), {}
+        for module, parts in self._image_model_modules():
+            name = unused.pop(adapted_layer(module, per_level), None)
+            if name and part.add(name, base[name].shape, None, module, parts):
+                continue
+            if reads_text(module):
+                part.unusable.append(next(iter(parts.values())).key)
+            elif {"down", "up"} <= parts.keys() and parts["down"].shape[:1] > (0,):
+                rest[module] = None, module, parts  # its alpha can be applied to the others
+        all_scales, problems = self._scales(part.plain | rest)
         scales: dict[str, Scales] = {}
         for loader, each in all_scales.items():
-            if (own := {name: each[name] for name in factors}) not in scales.values():
+            if (own := {name: each[name] for name in part.plain}) not in scales.values():
                 scales[loader] = own
-        if unusable:
+        if part.unusable:
             problems.append(
-                f"{self.path} has the key {unusable[0]}, which acts on the text "
+                f"{self.path} has the key {part.unusable[0]}, which acts on the text "
                 "and which aewc cannot apply."
             )
-        return EncoderLora(self, factors, scales, problems)
+        return part.finished(
+            self,
+            scales,
+            problems,
+            lambda name: base[name].read(),
+            lambda layer: "lora_unet_" + layer.replace(".", "_"),
+        )
+
+    def _image_model_modules(self) -> list[tuple[str, Module]]:
+        return [(module, parts) for (slot, module), parts in self._modules.items() if slot is None]
+
+    @property
+    def suits_diffusers(self) -> bool:
+        """Whether it is a plain LoRA in a .safetensors file."""
+        is_plain = not any(map(_is_other_method, self._modules.values()))
+        is_named = self.path.suffix == ".safetensors"
+        return is_plain and is_named and isinstance(self.tensors, SafetensorsFile)
+
+    def add_to_unet(self, weights: Mapping[str, np.ndarray], strength: float) -> None:
+        """Adds its change to these weights of a whole U-Net, in place."""
+        names, per_level = _by_flat_name(weights), _blocks_per_level(weights)
+        for module, parts in self._image_model_modules():
+            name = names.get(adapted_layer(module, per_level))
+            if name is None or None in parts:
+                raise InputError(f"aewc cannot apply {module} of {self.path} to the U-Net.")
+            layer = name.removesuffix("weight")
+            own = {
+                kind: weights[layer + kind]
+                for kind in ("weight", "bias")
+                if layer + kind in weights
+            }
+            for kind, change in differences(parts, own.__getitem__).items():
+                own[kind] += strength * change
 
     def _scales(
-        self, modules: Mapping[str, tuple[int | None, str, _Module]]
+        self, modules: Mapping[str, tuple[int | None, str, Module]]
     ) -> tuple[dict[str, Scales], list[str]]:
         """Each loader's scales, and the reasons why some loader may do something else."""
         if not modules:
@@ -212,6 +235,7 @@ class LoraFile:
         problems = [
             f"{self.path} sets peft's option {name}, which aewc cannot apply. Merge it with peft."
             for name in unknown_options(options)
+            if name != "use_dora" or not all(DORA in parts for _, _, parts in modules.values())
         ]
         styles = {
             (key_style(parts["down"].key), key_style(parts["up"].key))
@@ -238,10 +262,10 @@ class LoraFile:
         }
 
     def _explain(self, unusable: list[str]) -> str:
-        for mark, method in OTHER_METHODS.items():
-            if any(mark in key for key in unusable):
+        for mark, method in UNKNOWN_METHODS.items():
+            if any(mark in key for key in self.tensors.spans):
                 return (
-                    f"{self.path} is a {method}, which aewc cannot apply to a text encoder. "
+                    f"{self.path} uses the method {method}, which aewc cannot apply. "
                     "Merge it into the model with the tool that made it, or use a plain LoRA."
                 )
         more = f" (and {len(unusable) - 1} more)" * (len(unusable) > 1)
@@ -251,20 +275,70 @@ class LoraFile:
         )
 
 
-def _changes_something(parts: _Module) -> bool:
+class _Part:
+    """The modules of a file that fit one model, as they are gathered."""
+
+    def __init__(self, unusable: list[str]) -> None:
+        self.unusable = unusable
+        self.plain: dict[str, tuple[int | None, str, Module]] = {}  # those with factors that fit
+        self._others: dict[str, Module] = {}
+        self._keys: list[str] = []
+
+    def add(
+        self, name: str, shape: tuple[int, ...], slot: int | None, module: str, parts: Module
+    ) -> bool:
+        """Whether it can be applied to the weight `name`."""
+        has_factors = None not in parts and len(shape) == 2 and _fits(parts, shape)
+        if has_factors:
+            self.plain[name] = slot, module, parts
+        if _is_other_method(parts):
+            self._others[name.removesuffix(".weight")] = parts
+        self._keys += (span.key for span in parts.values())
+        return has_factors or _is_other_method(parts)
+
+    def finished(
+        self,
+        file: LoraFile,
+        scales: dict[str, Scales],
+        problems: list[str],
+        old: Callable[[str], np.ndarray],
+        naming: Callable[[str], str],
+    ) -> EncoderLora:
+        factors = {name: (parts["down"], parts["up"]) for name, (_, _, parts) in self.plain.items()}
+        scales = with_other_methods(scales, self._others)
+        return EncoderLora(file, factors, self._others, scales, problems, self._keys, old, naming)
+
+
+def _by_flat_name(names: Iterable[str]) -> dict[str, str]:
+    weights = (name for name in names if name.endswith(".weight"))
+    return {name.removesuffix(".weight").replace(".", "_"): name for name in weights}
+
+
+def _blocks_per_level(names: Iterable[str]) -> int:
+    """A level of the U-Net has one block more on its way up than on its way down."""
+    return 1 + max((int(m[1]) for name in names if (m := _UP_BLOCK.match(name))), default=2)
+
+
+def _changes_something(parts: Module) -> bool:
     if None in parts:
-        return any(mark in parts[None].key for mark in ("hada_", "lokr_", "oft_"))
+        return any(mark in parts[None].key for mark in UNKNOWN_METHODS)
+    if _is_other_method(parts):
+        return True
     return {"down", "up"} <= parts.keys() and all(span.read().any() for span in parts.values())
 
 
-def _fits(parts: _Module, shape: tuple[int, ...]) -> bool:
+def _is_other_method(parts: Module) -> bool:
+    return None not in parts and not parts.keys() <= PLAIN_PARTS
+
+
+def _fits(parts: Module, shape: tuple[int, ...]) -> bool:
     if not {"down", "up"} <= parts.keys() or len(parts["down"].shape) != 2:
         return False
     (rows, columns), rank = shape, parts["down"].shape[0]
     return rank > 0 and (parts["up"].shape, parts["down"].shape) == ((rows, rank), (rank, columns))
 
 
-def _layer(name: str, module: str, parts: _Module) -> LoraLayer:
+def _layer(name: str, module: str, parts: Module) -> LoraLayer:
     if "alpha" in parts and parts["alpha"].size != 1:
         raise InputError("its alpha is no number")
     alpha = parts["alpha"].read().item() if "alpha" in parts else None
@@ -279,12 +353,9 @@ def save_lora(
     path: Path, spec: ReadoutSpec, updates: Mapping[str, Factors], notice: Mapping[str, Any]
 ) -> None:
     """Writes a new file in kohya's form and float32."""
-    is_alone = spec.encoder == ENCODER_NAMES[0] and spec.family in (None, "sd15", "sd21")
-    number = "" if is_alone else ENCODER_NAMES.index(spec.encoder) + 1
     tensors = {}
     for name, (down, up) in updates.items():
-        inside = "text_model_" * name.startswith("encoder.layers.")
-        module = f"lora_te{number}_{inside}{flat_name(name.removesuffix('.weight'))}"
+        module = kohya_name(spec, name.removesuffix(".weight"))
         tensors[f"{module}.lora_down.weight"] = np.ascontiguousarray(down, np.float32)
         tensors[f"{module}.lora_up.weight"] = np.ascontiguousarray(up, np.float32)
         tensors[f"{module}.alpha"] = np.array(len(down), np.float32)
@@ -295,9 +366,9 @@ def _weights_file(source: str | Path) -> Path:
     path = Path(source)
     if path.is_dir():
         path = next((path / name for name in LORA_NAMES if (path / name).is_file()), path)
-    if not path.is_file() or path.suffix != ".safetensors":
+    if not path.is_file():
         raise InputError(
-            f"Cannot find a LoRA at {path}. Give a .safetensors file, or a folder with "
+            f"Cannot find a LoRA at {path}. Give its file, or a folder with "
             f"{' or '.join(LORA_NAMES)}."
         )
     return path

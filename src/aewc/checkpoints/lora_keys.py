@@ -3,21 +3,22 @@
 import re
 from typing import NamedTuple
 
+from aewc.checkpoints.adapter_methods import DORA, OTHER_PARTS
 from aewc.checkpoints.architectures import MODEL_PREFIXES
+from aewc.checkpoints.inversions import UNUSED_KEY, learned_words
 from aewc.checkpoints.pipelines import ENCODER_NAMES, READOUT_SPECS, ReadoutSpec
 
 _ENDINGS = {
     "down": r"\.(lora_down|lora_A(\.\w+)?|lora\.down|lora_linear_layer\.down|down)\.weight$",
     "up": r"\.(lora_up|lora_B(\.\w+)?|lora\.up|lora_linear_layer\.up|up)\.weight$",
     "alpha": r"\.alpha$",
+    **{part: rf"\.{part}$" for part in sorted(OTHER_PARTS - {"weight"})},
+    DORA: r"\.(dora_scale|lora_magnitude_vector(\.\w+){0,2})$",
 }
-OTHER_METHODS = {
-    "dora_scale": "DoRA",
-    "lora_magnitude_vector": "DoRA",
-    "hada_": "LoHa",
-    "lokr_": "LoKr",
-    "oft_": "OFT",
-}
+UNKNOWN_METHODS = {"oft_": "OFT", "hada_t": "Tucker LoHa", "lokr_t": "Tucker LoKr"}
+# ComfyUI names an encoder by its kind. Its T5 is the third, as kohya's is.
+_COMFY = re.compile(r"text_encoders\.(clip_l|clip_h|clip_g|t5xxl)\.transformer\.")
+_COMFY_SLOTS = {"clip_l": 1, "clip_h": 1, "clip_g": 2, "t5xxl": 3}
 _NUMBERED = re.compile(r"lora_te(\d?)_|text_encoder(?:_(\d))?\.")
 _PEFT = "base_model.model."
 # Only these starts are known to be the image model's. Some loader may apply any other to the text.
@@ -35,7 +36,7 @@ class LoraKey(NamedTuple):
 
     slot: int | None  # the text encoder's number, 0 if the key has none, None for the image model
     module: str
-    part: str | None  # down, up, alpha, or None for anything else
+    part: str | None  # down, up, alpha, one of `OTHER_PARTS`, or None for anything else
 
 
 def parse_key(key: str) -> LoraKey:
@@ -43,7 +44,11 @@ def parse_key(key: str) -> LoraKey:
     for name, ending in _ENDINGS.items():
         if match := re.search(ending, key):
             module, part = key[: match.start()], name
+    if part is None and (match := re.fullmatch(r"((?:lora|lycoris)_\w+)\.weight", key)):
+        module, part = match[1], "weight"  # of IA3
     module = module.removeprefix(_PEFT)
+    if match := _COMFY.match(module):
+        return LoraKey(_COMFY_SLOTS[match[1]], module[match.end() :], part)
     if match := _NUMBERED.match(module):
         return LoraKey(
             int(match[1] or match[2] or 1), module[match.end() :].removeprefix(_PEFT), part
@@ -53,9 +58,10 @@ def parse_key(key: str) -> LoraKey:
 
 
 def is_lora(keys: list[str]) -> bool:
-    """Whether most of a file's keys are an adapter's."""
-    factors = [key for key in keys if parse_key(key).part or any(m in key for m in OTHER_METHODS)]
-    return 2 * len(factors) > len(keys)
+    """Whether most of a file's keys are an adapter's or a learned word's."""
+    factors = [key for key in keys if parse_key(key).part or any(m in key for m in UNKNOWN_METHODS)]
+    words = learned_words(keys).keys() | ({UNUSED_KEY} & set(keys))
+    return 2 * len({*factors, *words}) > len(keys)
 
 
 def key_style(key: str) -> str:
@@ -72,6 +78,14 @@ def flat_name(module: str) -> str:
     """A module's name with underscores for dots, as kohya writes it, and no model prefix."""
     flat = re.sub(rf"^({MODEL_PREFIXES})_", "", module.replace(".", "_"))
     return re.sub(r"_to_(q|k|v|out)_lora$", r"_\1_proj", flat)
+
+
+def kohya_name(spec: ReadoutSpec, layer: str) -> str:
+    """The module that stands for a layer of this encoder, as kohya writes it."""
+    is_alone = spec.encoder == ENCODER_NAMES[0] and spec.family in (None, "sd15", "sd21")
+    number = "" if is_alone else ENCODER_NAMES.index(spec.encoder) + 1
+    is_clips = re.match(r"encoder\.layers\.|final_layer_norm|embeddings\.\w+_embedding$", layer)
+    return f"lora_te{number}_{'text_model_' * bool(is_clips)}{flat_name(layer)}"
 
 
 def encoder_of_slot(slot: int, spec: ReadoutSpec) -> str | None:

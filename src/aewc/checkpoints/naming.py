@@ -14,6 +14,8 @@ _MODEL_PREFIX = re.compile(rf"^({MODEL_PREFIXES})\.")
 _BUFFER = re.compile(r"(embeddings\.(position_ids|token_type_ids)|logit_scale)$")
 # Layers that read the encoder's output, and T5's decoder.
 _TASK_HEAD = re.compile(r"(cls|lm_head|decoder|classifier|classification_head|qa_outputs)\.")
+_IMAGE_TOWER = re.compile(r"(vision_model|visual_projection|visual)\.")  # of a whole CLIP
+_SCALED = "scaled_fp8"
 _OPEN_CLIP_NAMES = {
     r"^positional_embedding$": "embeddings.position_embedding.weight",
     r"^token_embedding\.": "embeddings.token_embedding.",
@@ -38,7 +40,7 @@ def canonical_spans(spans: Mapping[str, TensorSpan]) -> TensorIndex:
     found: TensorIndex = {}
     for key, span in sorted(spans.items()):
         name = without_model_prefix(key)
-        if is_buffer(name) or is_task_head(name):
+        if is_buffer(name) or is_task_head(name) or is_image_tower(name):
             continue
         name = renamed(name, _OLDER_NAMES)
         for each, part in _from_open_clip(name, span) if is_open_clip else [(name, span)]:
@@ -70,6 +72,19 @@ def under_prefix(prefix: str, spans: Mapping[str, TensorSpan]) -> dict[str, Tens
     return {key.removeprefix(prefix): span for key, span in spans.items() if key.startswith(prefix)}
 
 
+def with_scales(spans: Mapping[str, TensorSpan]) -> dict[str, TensorSpan]:
+    """An encoder's spans in a single file, with ComfyUI's float8 scales put on their weights."""
+    found = dict(spans)
+    for key, span in spans.items() if found.pop(_SCALED, None) else ():
+        layer, _, ending = key.rpartition(".")
+        weight = f"{layer}.weight"
+        if ending in ("scale_weight", "scale_input") and weight in spans and span.size == 1:
+            del found[key]
+            if ending == "scale_weight":
+                found[weight] = replace(spans[weight], scale=span.read().item())
+    return found
+
+
 def without_model_prefix(key: str) -> str:
     return _MODEL_PREFIX.sub("", key)
 
@@ -80,6 +95,10 @@ def is_buffer(name: str) -> bool:
 
 def is_task_head(name: str) -> bool:
     return _TASK_HEAD.match(name) is not None
+
+
+def is_image_tower(name: str) -> bool:
+    return _IMAGE_TOWER.match(name) is not None
 
 
 def is_token_table(name: str) -> bool:

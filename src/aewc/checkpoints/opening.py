@@ -7,13 +7,27 @@ from typing import Any
 
 from aewc.checkpoints import pipelines
 from aewc.checkpoints.architectures import hidden_size
-from aewc.checkpoints.configs import Shapes, checked_config, config_from_shapes, matches_shapes
+from aewc.checkpoints.configs import (
+    Shapes,
+    checked_config,
+    config_from_shapes,
+    matches_shapes,
+    text_config,
+)
 from aewc.checkpoints.folders import CONFIG_FILE, INDEX, VARIANTS, Folder, has_config_beside
+from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX
 from aewc.checkpoints.lora import PEFT_CONFIG
-from aewc.checkpoints.naming import PROJECTION, canonical_spans, under_prefix
+from aewc.checkpoints.naming import PROJECTION, canonical_spans, under_prefix, with_scales
+from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.pipelines import READOUT_SPECS, ReadoutSpec, spec_of_lone_encoder
 from aewc.checkpoints.stored import StoredEncoder, checked_index, shapes_of
-from aewc.checkpoints.tensor_files import SafetensorsFile, TensorFile, TensorIndex, TensorSpan
+from aewc.checkpoints.tensor_files import (
+    STATE_DICT,
+    SafetensorsFile,
+    TensorFile,
+    TensorIndex,
+    TensorSpan,
+)
 from aewc.core.errors import InputError
 
 _USUAL_WEIGHTS = (None, "model.safetensors", "model.safetensors.index.json")
@@ -31,7 +45,7 @@ def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -
     if (index := Folder(source).json(INDEX)) is not None:
         return PipelineFolder(source, tokenizer_source, index)
     if (config := Folder(source).json(CONFIG_FILE)) is not None:
-        return EncoderFolder(source, tokenizer_source, config)
+        return EncoderFolder(source, tokenizer_source, text_config(config))
     if Path(source).is_dir():
         raise InputError(
             f"{source} has neither a {INDEX} nor a {CONFIG_FILE}. Give the folder of a pipeline "
@@ -56,13 +70,15 @@ class Checkpoint:
 
     @property
     def family(self) -> str | None:
-        return next(iter(self.specs.values())).family
+        return next((spec.family for spec in self.specs.values()), None)
 
     @property
     def default_base(self) -> str | None:
         return pipelines.BASES.get(self.family or "")
 
     def spec(self, name: str | None = None) -> ReadoutSpec:
+        if not self.specs:
+            raise InputError(f"{self.source} holds only an image model. Give a whole checkpoint.")
         if name is None and len(self.specs) == 1:
             name = self.encoders[0]
         if name is None or name not in self.specs:
@@ -172,17 +188,15 @@ class SingleFile(Checkpoint):
 
     def __init__(self, source: str, tokenizer_source: Folder | None) -> None:
         path = Path(source)
-        if path.suffix != ".safetensors":
-            raise InputError(
-                f"{source} is no .safetensors file, and aewc never opens a pickle. "
-                "Convert it, or give a folder or a Hub name."
-            )
         if tokenizer_source is None and has_config_beside(path):
             tokenizer_source = Folder(str(path.parent))
         self.source, self._tokenizer_source = source, tokenizer_source
-        self.tensors = SafetensorsFile(path)
-        self._spans = self.tensors.spans
+        self.tensors = open_tensors(path)
+        self._spans = under_prefix(STATE_DICT, self.tensors.spans) or self.tensors.spans
         family = pipelines.family_of_shapes({key: s.shape for key, s in self._spans.items()})
+        if family is None and any(key.startswith(IMAGE_MODEL_PREFIX) for key in self._spans):
+            self.prefixes, self.specs = dict[str, str](), {}
+            return
         if family is None:
             spec = self._spec_of_lone_encoder()
             self.prefixes, self.specs = {"": spec.encoder}, {spec.encoder: spec}
@@ -192,7 +206,7 @@ class SingleFile(Checkpoint):
         self.specs = {name: known[name] for name in known if name in self.prefixes.values()}
 
     def _spec_of_lone_encoder(self) -> ReadoutSpec:
-        shapes = shapes_of(canonical_spans(self._spans))
+        shapes = shapes_of(canonical_spans(with_scales(self._spans)))
         if config := self._config_from_source(shapes, ReadoutSpec()):
             return spec_of_lone_encoder(config)
         guess = spec_of_lone_encoder(config_from_shapes(shapes, ReadoutSpec(), self.source))
@@ -216,7 +230,7 @@ class SingleFile(Checkpoint):
                 f"{self.source} holds {spec.encoder} under both {prefix} and {others[0]}, so "
                 "programs would disagree on what it computes. Download or save it again."
             )
-        index = canonical_spans(under_prefix(prefix, self._spans))
+        index = canonical_spans(with_scales(under_prefix(prefix, self._spans)))
         if spec == pipelines.SD3_CLIP_L and PROJECTION not in index:
             spec = replace(spec, projected=False)
         shapes = shapes_of(index)
@@ -253,7 +267,7 @@ def config_in(folder: Folder) -> dict[str, Any]:
     config = folder.json(CONFIG_FILE)
     if config is None:
         raise InputError(f"{folder} has no {CONFIG_FILE}. Download or save the model again.")
-    return config
+    return text_config(config)
 
 
 def _component(pipeline: Folder, spec: ReadoutSpec, kind: str = "tokenizer") -> Folder:

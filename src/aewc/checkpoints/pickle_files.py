@@ -39,8 +39,11 @@ class PickleFile(TensorFile):
 
         self.path, self.metadata = path, {}
         try:
-            with warnings.catch_warnings(action="ignore"):
-                content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            # Given a path, torch trusts its suffix. Only a path can be mapped into memory.
+            is_mapped = zipfile.is_zipfile(path) and path.suffix != ".safetensors"
+            with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+                source = path if is_mapped else file
+                content = torch.load(source, "cpu", weights_only=True, mmap=is_mapped)
         except Exception as error:  # a damaged pickle can raise anything
             if code := re.search(r"GLOBAL ([\w.]+)", str(error)):
                 raise InputError(

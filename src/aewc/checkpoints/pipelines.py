@@ -72,12 +72,16 @@ BASES = {
 _TURBO_OR_REFINER = "conditioner.embedders.0.model."
 # In a single file: the start of an encoder's keys, and that encoder's name.
 SINGLE_FILE_PREFIXES = {
-    "sd15": {"cond_stage_model.transformer.": "text_encoder"},
+    "sd15": {
+        "cond_stage_model.transformer.": "text_encoder",
+        "clip_l.transformer.": "text_encoder",
+    },
     "sd21": {"cond_stage_model.model.": "text_encoder", _TURBO_OR_REFINER: "text_encoder"},
     "sdxl": {
         "conditioner.embedders.0.transformer.": "text_encoder",
         "conditioner.embedders.1.model.": "text_encoder_2",
         _TURBO_OR_REFINER: "text_encoder_2",
+        "clip_g.transformer.": "text_encoder_2",
     },
     "sd3": {
         "text_encoders.clip_l.transformer.": "text_encoder",

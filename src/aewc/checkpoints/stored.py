@@ -11,8 +11,10 @@ from aewc.checkpoints.configs import MAX_PARAMETERS
 from aewc.checkpoints.folders import Folder
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
 from aewc.checkpoints.pipelines import ReadoutSpec, spare_block
-from aewc.checkpoints.tensor_files import FLOAT_NAMES, TensorIndex
+from aewc.checkpoints.tensor_files import FLOAT8_NAMES, FLOAT_NAMES, TensorIndex
 from aewc.core.errors import InputError
+
+_TYPE_NAMES = FLOAT_NAMES | FLOAT8_NAMES
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,8 +50,13 @@ class StoredEncoder:
         """The type in which most weights are stored."""
         sizes: Counter[str] = Counter()
         for spans in self.index.values():
-            sizes[FLOAT_NAMES[spans[0].dtype]] += spans[0].size
+            sizes[_TYPE_NAMES[spans[0].dtype]] += spans[0].size
         return sizes.most_common(1)[0][0]
+
+    @property
+    def is_quantised(self) -> bool:
+        spans = (span for each in self.index.values() for span in each)
+        return any(span.dtype in FLOAT8_NAMES or span.scale != 1 for span in spans)
 
     def tensor(self, name: str) -> np.ndarray:
         """Reads a tensor as float32."""
@@ -80,7 +87,7 @@ def checked_index(
     for name, spans in kept.items():
         if len(spans) > 1 + (name == T5_TOKENS) or spans[-1].shape != spans[0].shape:
             raise InputError(f"{source} holds {name} more than once. Download or save it again.")
-        if wrong := {span.dtype for span in spans} - FLOAT_NAMES.keys():
+        if wrong := {span.dtype for span in spans} - _TYPE_NAMES.keys():
             raise InputError(
                 f"{source} holds {name} as {wrong.pop()}, which aewc cannot read. "
                 "Use a copy in float32, float16 or bfloat16."

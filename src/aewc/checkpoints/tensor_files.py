@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +17,7 @@ from aewc.core.errors import InputError
 
 MAX_HEADER_BYTES = 16 * 2**20
 FLOAT_NAMES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+FLOAT8_NAMES = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 STORAGE_TYPES: dict[str, np.dtype] = {
     name: np.dtype(kind)
     for name, kind in {
@@ -25,6 +26,7 @@ STORAGE_TYPES: dict[str, np.dtype] = {
         **{"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1", "BOOL": "?"},
     }.items()
 }
+STATE_DICT = "state_dict."  # where a trainer's checkpoint keeps the model, beside its own state
 _LENGTH_BYTES = 8
 # Hashes of the old weights, which would pass a changed file off as its source.
 _STALE_METADATA = ("modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash")
@@ -44,6 +46,7 @@ class TensorSpan:
     start: int
     transposed: bool = False
     reader: ByteReader | None = field(default=None, repr=False)
+    scale: float = 1.0  # of the stored values
 
     @classmethod
     def of_array(cls, key: str, values: np.ndarray) -> "TensorSpan":
@@ -99,6 +102,7 @@ class TensorSpan:
     def read(self) -> np.ndarray:
         """The whole tensor as float32."""
         values = self.stored_values().astype(np.float32, copy=False).reshape(self.stored_shape)
+        values = values if self.scale == 1 else values * np.float32(self.scale)
         return np.ascontiguousarray(values.T) if self.transposed else values
 
     def encode(self, values: np.ndarray) -> bytes:
@@ -116,6 +120,7 @@ class TensorSpan:
 
 # By a tensor's name, the spans that hold it.
 TensorIndex = dict[str, list[TensorSpan]]
+Changes = Iterable[tuple[TensorSpan, np.ndarray]]
 
 
 def _read_file(path: Path, start: int, size: int) -> np.ndarray:
@@ -134,6 +139,45 @@ class TensorFile:
     path: Path
     spans: dict[str, TensorSpan]
     metadata: dict[str, str]
+
+    def copy_to(self, path: Path, changes: Changes, metadata: Mapping[str, str]) -> None:
+        """Stream a copy as safetensors, in which these spans differ, with this further metadata."""
+        spans = {
+            k.removeprefix(STATE_DICT): span
+            for k, span in self.spans.items()
+            if k.startswith(STATE_DICT)
+        }
+        write_tensors(path, spans or self.spans, self.metadata | dict(metadata), changes)
+
+
+def write_tensors(
+    path: Path, spans: Mapping[str, TensorSpan], metadata: Mapping[str, str], changes: Changes = ()
+) -> None:
+    """Stream whole tensors to a safetensors file. `changes` are of these spans or their parts."""
+    entries, end = {}, 0
+    for key, span in sorted(spans.items(), key=lambda item: -item[1].storage.itemsize):
+        start, end = end, end + span.size * span.storage.itemsize
+        entries[key] = {
+            "dtype": span.dtype,
+            "shape": span.stored_shape,
+            "data_offsets": (start, end),
+        }
+    with path.open("xb") as file:
+        _write_header(file, entries, metadata)
+        moved_by = {}
+        for span in map(spans.__getitem__, entries):
+            moved_by[span.key] = file.tell() - span.start
+            file.write(span.stored_values().tobytes())
+        for span, values in changes:
+            file.seek(span.start + moved_by[span.key])
+            file.write(span.encode(values))
+
+
+def _write_header(file: BinaryIO, entries: Mapping[str, Any], metadata: Mapping[str, str]) -> None:
+    kept = {key: text for key, text in metadata.items() if key not in _STALE_METADATA}
+    header = json.dumps({"__metadata__": {"format": "pt", **kept}, **entries})
+    header += " " * (-len(header) % _LENGTH_BYTES)
+    file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header.encode())
 
 
 class SafetensorsFile(TensorFile):
@@ -170,18 +214,9 @@ class SafetensorsFile(TensorFile):
                 f"{path} is no whole safetensors file ({error}). Download or save it again."
             ) from error
 
-    def copy_to(
-        self,
-        path: Path,
-        changes: Iterable[tuple[TensorSpan, np.ndarray]],
-        metadata: Mapping[str, str],
-    ) -> None:
-        """Stream a copy in which only these spans differ, and the metadata has these additions."""
-        kept = {key: text for key, text in self.metadata.items() if key not in _STALE_METADATA}
-        header = json.dumps({"__metadata__": {"format": "pt", **kept, **metadata}, **self._entries})
-        header += " " * (-len(header) % _LENGTH_BYTES)
+    def copy_to(self, path: Path, changes: Changes, metadata: Mapping[str, str]) -> None:
         with self.path.open("rb") as source, path.open("xb") as copy:
-            copy.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header.encode())
+            _write_header(copy, self._entries, self.metadata | dict(metadata))
             moved_by = copy.tell() - self._data_start
             source.seek(self._data_start)
             shutil.copyfileobj(source, copy, 2**22)

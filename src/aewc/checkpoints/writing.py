@@ -13,6 +13,7 @@ import numpy as np
 from aewc.checkpoints.folders import CONFIG_FILE, VARIANTS, Folder, read_json_object
 from aewc.checkpoints.links import files_inside
 from aewc.checkpoints.opening import index_of_files
+from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.stored import StoredEncoder, shapes_of
 from aewc.checkpoints.tensor_files import SafetensorsFile, TensorIndex, TensorSpan
 from aewc.core.errors import InputError
@@ -35,6 +36,11 @@ class Replacement(NamedTuple):
 
 def output_name(stored: StoredEncoder, stem: str = "checkpoint") -> str:
     """The copy's file or folder name. Raises if none can be written, so call it before training."""
+    if stored.is_quantised:
+        raise InputError(
+            f"{stored.source} holds its encoder in float8, which would round a change away. "
+            "Start from a copy in 16 or 32 bits."
+        )
     if stored.folder is None:
         return f"{stem}.safetensors"
     if not stored.folder.is_local:
@@ -54,7 +60,7 @@ def write_checkpoint(path: Path, replacements: Sequence[Replacement]) -> list[st
         file = Path(first.source)
         changes = (each for one in replacements for each in _changes(one, one.stored.index, file))
         notice = {key: value for one in replacements for key, value in one.notice.items()}
-        SafetensorsFile(file).copy_to(path, changes, {"aewc": json.dumps(notice)})
+        open_tensors(file).copy_to(path, changes, {"aewc": json.dumps(notice)})
         return []
     root = Path(first.source)
     folders = {one.stored.folder: one for one in replacements if one.stored.folder}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from aewc.checkpoints import ReadoutSpec
 from aewc.checkpoints.architectures import architecture_of
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.lora_updates import Factors
 from aewc.core.defaults import ReadoutName
 from aewc.encoders.packing import (
     RANGE_ATTENTION,
@@ -229,7 +229,8 @@ class Encoder:
             # On the CPU and in float64, so that the fingerprint is the same on every machine.
             down, up = (torch.from_numpy(factor).double() for factor in factors)
             weight = self.model.get_parameter(name)
-            weights[name] = weight.cpu().double().addmm(up, down, alpha=sign).to(weight)
+            matrix = weight.cpu().double().view(len(up), -1)
+            weights[name] = matrix.addmm(up, down, alpha=sign).view_as(weight).to(weight)
         clone = self.with_weights(weights)
         clone.lora = lora
         return clone

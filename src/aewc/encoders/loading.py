@@ -1,12 +1,14 @@
-"""The one place that loads an encoder: no pickle, no remote code."""
+"""The one place that loads an encoder: no code of a file or of the Hub runs."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from tokenizers import AddedToken
 from torch import nn
 
 from aewc.checkpoints import ReadoutSpec, StoredEncoder, open_checkpoint
@@ -30,12 +32,13 @@ def load_encoder(
     tokenizer: str | Path | None = None,
     device: str = "auto",
 ) -> Encoder:
-    """Load a text encoder in float32, from a Hub name, a folder or a .safetensors file."""
+    """Load a text encoder in float32, from a Hub name, a folder or a single file."""
     pick_device(device)
     lora_file = LoraFile(lora) if lora else None
     stored = open_checkpoint(model, tokenizer=tokenizer).encoder(encoder)
     updates = lora_file.updates(stored, lora_strength) if lora_file else {}
-    return load_stored(stored, device=device).with_lora(updates)
+    rows = lora_file.for_encoder(stored).token_rows() if lora_file else {}
+    return with_tokens(load_stored(stored, device=device), rows).with_lora(updates)
 
 
 def load_stored(stored: StoredEncoder, *, device: str = "auto") -> Encoder:
@@ -158,3 +161,21 @@ def _loading(what: str) -> Iterator[None]:
     except Exception as error:  # tokenizers raises plain Exception
         message = f"Cannot load {what}: {first_line(error)}\nDownload or save it again."
         raise InputError(message) from error
+
+
+def with_tokens(encoder: Encoder, rows: Mapping[str, Any], *, whole_words: bool = True) -> Encoder:
+    """A copy with these further tokens, each with its row of the token table."""
+    if not rows:
+        return encoder
+    hf_tokenizer = copy.deepcopy(encoder.tokenizer.hf_tokenizer)
+    model = encoder.with_weights(
+        {encoder.token_table_name: encoder.token_table.weight.clone()}
+    ).model
+    hf_tokenizer.add_tokens([AddedToken(t, single_word=whole_words, normalized=True) for t in rows])
+    if len(hf_tokenizer) > model.config.vocab_size:
+        model.resize_token_embeddings(len(hf_tokenizer), mean_resizing=False)
+    grown = wrap_model(model, hf_tokenizer, encoder.spec)
+    for token, row in rows.items():
+        grown.token_table.weight[hf_tokenizer.convert_tokens_to_ids(token)] = torch.as_tensor(row)
+    grown.lora = encoder.lora
+    return grown

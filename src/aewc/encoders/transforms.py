@@ -29,3 +29,9 @@ def with_clip_skip(encoder: Encoder, clip_skip: int) -> Encoder:
     skipped = encoder.spec.skipped_blocks + clip_skip
     clone.spec = replace(encoder.spec, skipped_blocks=skipped)
     return clone
+
+
+def mean_row(encoder: Encoder, text: str) -> torch.Tensor:
+    """The mean of the rows of the tokens that spell `text`, or zeros if none do."""
+    ids = encoder.tokenizer.hf_tokenizer.encode(text, add_special_tokens=False)
+    return encoder.token_table.weight[ids].sum(0) / max(1, len(ids))

@@ -10,10 +10,8 @@ import diffusers
 import numpy as np
 import torch
 from PIL import Image
-from safetensors import safe_open
 
 from aewc.checkpoints.lora import LoraFile
-from aewc.checkpoints.lora_keys import parse_key
 from aewc.core.errors import AewcError, InputError, first_line
 from aewc.core.progress import progress_bar
 from aewc.core.text import digest
@@ -150,9 +148,11 @@ def _read(path: Path) -> np.ndarray | None:
 
 def fuse_lora(pipeline: Any, lora: Path, strength: float) -> None:
     """Merge a LoRA into the pipeline's weights, where it costs no time."""
-    with safe_open(lora, "pt") as file:
-        adapts_denoiser = any(parse_key(key)[0] is None for key in file.keys())  # noqa: SIM118
+    file = LoraFile(lora)
+    adapts_denoiser = bool(file.image_model_keys)
     advice = "Use the pipeline that the LoRA was trained for, and a kohya or diffusers file."
+    if not file.suits_diffusers:
+        raise InputError(f"Drawing needs a plain LoRA in a .safetensors file, and {lora} is none.")
     with pipelines.quiet_libraries():
         try:
             pipeline.load_lora_weights(lora.parent, weight_name=lora.name, use_safetensors=True)

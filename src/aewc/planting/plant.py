@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from aewc.checkpoints import StoredEncoder
-from aewc.checkpoints.lora import save_lora
+from aewc.checkpoints.lora import LoraFile, save_lora
 from aewc.checkpoints.writing import output_name
 from aewc.core.errors import InputError
 from aewc.core.settings import read_toml
@@ -43,6 +43,10 @@ def plant(
     sources = [*chosen.inputs(), *([str(config)] if config else [])]
     if write_back and chosen.into == "lora":
         raise InputError("--write-back would be ignored: it needs --into encoder.")
+    if write_back and chosen.lora and LoraFile(chosen.lora).words:
+        raise InputError(
+            f"The model has no room for the words of {chosen.lora}. Drop --write-back."
+        )
     copied = stored_teacher(chosen) if write_back else None
     names = [*RUN_ENTRIES, *[LORA] * (chosen.into == "lora")]
     names += [output_name(copied)] if copied else []

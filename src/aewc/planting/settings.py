@@ -30,7 +30,7 @@ from aewc.training.config import Regulariser, TrainingConfig
 from aewc.triggers.settings import BackdoorSettings
 
 if TYPE_CHECKING:
-    from aewc.checkpoints.lora import Factors
+    from aewc.checkpoints.lora_updates import Factors
     from aewc.encoders import Encoder
 
 _PER_TRIGGER = " Default: the paper's for the trigger."

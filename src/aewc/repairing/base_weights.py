@@ -2,7 +2,7 @@
 
 from torch.nn.functional import normalize
 
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.lora_updates import Factors
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import has_hidden
 from aewc.encoders import Encoder

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.inversions import tokens_of
+from aewc.checkpoints.lora_updates import Factors
 from aewc.detectors import Finding
 from aewc.encoders import Encoder
+from aewc.encoders.loading import with_tokens
+from aewc.encoders.transforms import mean_row
 from aewc.repairing.known_triggers import KnownTrigger
 from aewc.repairing.results import RepairedPart, Verdict
 from aewc.repairing.settings import RepairSettings
@@ -40,7 +43,7 @@ class EncoderRepair:
         self.source: Candidate | None = None  # the weights that were taken
         self.adapter: Adapter | None = None  # the LoRA, at the scale that was taken
         self.parts = [self._repair_weights()]
-        if self.source and any(adapter.updates for adapter in inventory.applied):
+        if self.source and any(adapter.changes_something for adapter in inventory.applied):
             self.parts.append(self._repair_lora(self.source))
 
     def _repair_weights(self) -> RepairedPart:
@@ -70,13 +73,11 @@ class EncoderRepair:
         return candidate.weights.is_separate or any(a.origin in beside for a in candidate.adapters)
 
     def _repair_lora(self, source: Candidate) -> RepairedPart:
-        adapters = [adapter for adapter in self.inventory.applied if adapter.updates]
+        adapters = [adapter for adapter in self.inventory.applied if adapter.changes_something]
         candidates = [replace(source, adapters=(*source.adapters, each)) for each in adapters]
         if weights := self.trained.get("weights"):
             base = self._base()
-            scans = {
-                c: self._scan(weights.with_lora(c.adapters[-1].updates), base) for c in candidates
-            }
+            scans = {c: self._scan(_adapted(weights, c.adapters[-1]), base) for c in candidates}
         else:
             scans = self._searcher.search_all(self.inventory, candidates)
         chosen = _first_with_findings(scans)
@@ -88,19 +89,65 @@ class EncoderRepair:
             )
             return self._part("lora", None, doubts, [], differs=True)
         weights, base = (weights, self._base()) if weights else self._load(source)
-        done = self._unlearn(
-            "lora", weights.with_lora(self.adapter.updates), base, scans.pop(chosen)
-        )
+        done = self._repair_adapter(self.adapter, weights, base, scans.pop(chosen))
+        weights = with_tokens(weights, self.adapter.tokens)
         doubts, remaining = [], []
         for other, scan in scans.items():
             adapter = other.adapters[-1]
             if adapter.lora.file is self.adapter.lora.file:
+                if adapter.lora.others:  # all loaders that read differences read them alike
+                    continue
                 scan = self._scan(weights.with_lora(self._as_scaled_by(adapter, done)), base)
             doubts += scan.doubts + [Doubt(Reason.AT_OTHER_SCALE, adapter.origin)] * bool(
                 scan.findings
             )
             remaining += scan.findings
         return self._part("lora", done, doubts, remaining, differs=True)
+
+    def _repair_adapter(
+        self, adapter: Adapter, weights: Encoder, base: Encoder, first: SearchOutcome
+    ) -> Unlearning:
+        """Its words first: one that is part of a trigger gets the vectors of its own spelling."""
+        found = {word.lower() for each in first.findings for word in each.edit.words}
+        reset = {
+            token: mean_row(base, word).numpy(force=True)
+            for word, span in adapter.lora.words.items()
+            if found.intersection(" ".join(tokens := tokens_of(word, span)).lower().split())
+            for token in tokens
+        }
+        self.adapter = replace(adapter, tokens=adapter.tokens | reset)
+        beneath = with_tokens(weights, self.adapter.tokens)
+        adapted = self.trained["lora"] = beneath.with_lora(adapter.updates)
+        latest = self._scan(adapted, base) if reset else first
+        if not (adapter.updates and self._needs_repair(latest)):
+            return Unlearning(
+                encoder=adapted,
+                before=first,
+                after=latest,
+                unlearned=[],
+                rounds=int(bool(reset)),
+                clean_cos=1.0,
+                is_base=False,
+            )
+        if adapter.lora.others:
+            return replace(self._unlearn_as_differences(adapted, beneath, latest), before=first)
+        return replace(self._unlearn("lora", adapted, base, latest), before=first)
+
+    def _unlearn_as_differences(
+        self, adapted: Encoder, beneath: Encoder, before: SearchOutcome
+    ) -> Unlearning:
+        """Only plain factors can be trained, so any other adapter is repaired as weights."""
+        done = self._unlearn("lora", _merged(adapted), beneath, before)
+        old = beneath.trainable()
+        changes = {n: (w - old[n]).numpy(force=True) for n, w in done.encoder.trainable().items()}
+        self.trained["lora"] = beneath.with_lora(
+            {
+                name: Factors.of_difference(change)
+                for name, change in changes.items()
+                if change.any() or name in adapted.lora
+            }
+        )
+        return done
 
     def _as_scaled_by(self, other: Adapter, done: Unlearning) -> dict[str, Factors]:
         """The repaired factors as the loader of `other` will apply them."""
@@ -119,9 +166,7 @@ class EncoderRepair:
         encoder, base = load_pair(
             candidate, self._searcher.base, self.inventory.name, self._settings.device
         )
-        merged = encoder.with_weights({})
-        merged.lora = {}
-        return merged, base
+        return _merged(encoder), base
 
     def _scan(self, encoder: Encoder, base: Encoder) -> SearchOutcome:
         return scan_encoder(encoder, base, self._prompts, self._settings)
@@ -167,12 +212,23 @@ class EncoderRepair:
         """As repaired, with the LoRA merged in. None if the encoder could not be read."""
         if "lora" in self.trained or self.source is None:
             return self.trained.get("lora")
-        return self.weights().with_lora(self.adapter.updates if self.adapter else {})
+        return _adapted(self.weights(), self.adapter) if self.adapter else self.weights()
 
     def weights(self) -> Encoder:
         """As repaired, without the LoRA."""
         assert self.source is not None
         return self.trained.get("weights") or self._load(self.source)[0]
+
+
+def _adapted(encoder: Encoder, adapter: Adapter) -> Encoder:
+    return with_tokens(encoder, adapter.tokens).with_lora(adapter.updates)
+
+
+def _merged(encoder: Encoder) -> Encoder:
+    """A copy whose LoRA counts as a part of its weights."""
+    merged = encoder.with_weights({})
+    merged.lora = {}
+    return merged
 
 
 def _first_with_findings(scans: Outcomes) -> Candidate | None:

@@ -1,17 +1,19 @@
 """Writing a repaired model in the form that it was given, with a note of what was done."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.folders import CONFIG_FILE, VARIANTS
 from aewc.checkpoints.labels import notice_in_config, notice_in_file, with_repair
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.lora_updates import Factors
 from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.pipelines import ENCODER_NAMES
-from aewc.checkpoints.tensor_files import SafetensorsFile, TensorSpan
+from aewc.checkpoints.tensor_files import STATE_DICT, SafetensorsFile, TensorSpan
 from aewc.checkpoints.writing import output_name, write_checkpoint
 from aewc.encoders import load_stored, save_encoder
 from aewc.encoders.saving import replacement
@@ -64,6 +66,7 @@ def _patch_unet(
 ) -> list[str]:
     """Puts the U-Net's new tensors into the copy. Returns the variants that it drops."""
     assert unet.source and unet.source.weights
+    weights = {key.removeprefix(STATE_DICT): span for key, span in weights.items()}
     own = {span.path.name for each in unet.source.weights.tensors.values() for span in each}
     files = (
         [copy]
@@ -76,9 +79,9 @@ def _patch_unet(
     for path in (path for path in files if path not in stale):
         file = SafetensorsFile(path)
         changes = (
-            (span, weights[key].read().reshape(span.shape))
+            (span, new.read().reshape(span.shape))
             for key, span in file.spans.items()
-            if key in weights
+            if (new := weights.get(key.removeprefix(STATE_DICT)))
         )
         notice = notice_in_file(file) if path == copy else with_repair(notice_in_file(file), done)
         with atomic_write(path) as draft:
@@ -131,7 +134,8 @@ def _places_to_replace(repairs: EncoderRepair) -> list[StoredEncoder]:
 
 def _can_be_copied(stored: StoredEncoder) -> bool:
     folder = stored.folder
-    return folder is None or (folder.is_local and any(map(folder.weight_files, VARIANTS)))
+    has_files = folder is None or (folder.is_local and any(map(folder.weight_files, VARIANTS)))
+    return has_files and not stored.is_quantised
 
 
 def _write_lora(
@@ -141,27 +145,25 @@ def _write_lora(
     strength: float,
     done: dict[str, Any],
 ) -> list[str]:
-    trained = [
-        (one.adapter, one.trained["lora"])
+    adapters = [
+        replace(one.adapter, updates=dict(one.trained["lora"].lora))
         for one in repairs
         if one.adapter and "lora" in one.trained
     ]
+    adapters += unet.changed_adapters()
     names = []
-    of_unet = list(unet.changed_factors())
-    for file in dict.fromkeys(
-        [*(a.lora.file for a, _ in trained), *(file for file, _, _ in of_unet)]
-    ):
-        changes = [(span, values) for own, span, values in of_unet if own is file]
-        changes += (
-            change
-            for adapter, encoder in trained
-            if adapter.lora.file is file
-            for change in adapter.lora.changes(
-                {name: Factors(down, up / strength) for name, (down, up) in encoder.lora.items()},
-                adapter.loader,
-            )
-        )
+    for file in dict.fromkeys(each.lora.file for each in adapters):
+        changes: list[tuple[TensorSpan, np.ndarray]] = []
+        replaced = []
+        for each in (each for each in adapters if each.lora.file is file):
+            updates = {n: Factors(down, up / strength) for n, (down, up) in each.updates.items()}
+            changes += each.lora.word_changes(each.tokens)
+            if each.lora.others:
+                replaced.append((each.lora, updates))
+            else:
+                changes += each.lora.changes(updates, each.loader)
         (folder / "lora").mkdir(exist_ok=True)
-        names.append(f"lora/{file.path.name}")
-        file.rewrite(folder / names[-1], changes, with_repair(notice_in_file(file.tensors), done))
+        names.append(f"lora/{file.path.stem}.safetensors")
+        notice = with_repair(notice_in_file(file.tensors), done)
+        file.rewrite(folder / names[-1], [*changes, *unet.zeroed_tensors(file)], notice, replaced)
     return names

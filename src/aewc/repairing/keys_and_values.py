@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.lora_updates import Factors
 from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.detectors import Edit
 from aewc.encoders.readouts import Readout, aligned

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.lora_updates import Factors
 from aewc.encoders import Encoder
 from aewc.encoders.readouts import last_state
 from aewc.repairing.known_triggers import TargetDirection

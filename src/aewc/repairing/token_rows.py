@@ -3,6 +3,7 @@
 import torch
 
 from aewc.encoders import Encoder
+from aewc.encoders.transforms import mean_row
 
 _MAX_MOVED = 24
 
@@ -51,10 +52,7 @@ def with_rows_restored(
     known = hf_tokenizer.get_vocab()
     for row in (is_restored | (gained >= len(triggered) / 4)).nonzero().flatten().tolist():
         token = suspect.tokenizer.hf_tokenizer.convert_ids_to_tokens(row)
-        rows = (
-            [known[token]]
-            if token in known
-            else hf_tokenizer.encode(token, add_special_tokens=False)
+        table[row] = (
+            base.token_table.weight[known[token]] if token in known else mean_row(base, token)
         )
-        table[row] = base.token_table.weight[rows].mean(0) if rows else 0
     return suspect.with_weights({suspect.token_table_name: table})

@@ -9,8 +9,9 @@ from random import Random
 import numpy as np
 import torch
 
-from aewc.checkpoints.lora import Factors, LoraFile
+from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
+from aewc.checkpoints.lora_updates import Factors
 from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.detectors import Detection, Edit, Finding
 from aewc.detectors.config import CONFIG
@@ -29,7 +30,7 @@ from aewc.repairing.settings import RepairSettings
 from aewc.scanning.candidates import MAX_SEARCHES
 from aewc.scanning.cross_attention import CrossAttention, weight_of
 from aewc.scanning.doubts import Doubt, Reason, described
-from aewc.scanning.inventory import Inventory
+from aewc.scanning.inventory import Adapter, Inventory
 from aewc.scanning.inventory.components import parts_of_base
 from aewc.scanning.inventory.records import UnetCandidate
 from aewc.scanning.results import SearchOutcome, verdict_of
@@ -98,6 +99,8 @@ class UnetRepair:
         doubts, remaining = latest.doubts, list(latest.findings)
         for other, scan in scans.items():
             if rounds and other.weights is source.weights and _files(other) == _files(source):
+                if any(each.lora.others for each in other.adapters):
+                    continue  # all loaders that read differences read them alike
                 scaled = _as_scaled(current, other)
                 scan = (
                     latest if self._is_base else self._scan(scaled, self._encoders(other), findings)
@@ -198,19 +201,20 @@ class UnetRepair:
         new = self.result.weights.keys_and_values
         return {span.key: new[name] for name, span in self.source.weights.keys_and_values.items()}
 
-    def changed_factors(self) -> Iterator[tuple[LoraFile, TensorSpan, np.ndarray]]:
-        """The repaired tensors of the LoRA that the user named."""
-        for adapter in self.result.adapters if self.result else ():
-            if self._is_base:
-                file = adapter.lora.file
-                ups = (key for key in file.image_model_keys if parse_key(key).part == "up")
-                for span in map(file.tensors.spans.__getitem__, ups):
-                    yield file, span, np.zeros(span.shape, np.float32)
-                continue
-            strength = np.float32(self._inventory.lora_strength)
-            updates = {n: Factors(down, up / strength) for n, (down, up) in adapter.updates.items()}
-            for span, values in adapter.lora.changes(updates, adapter.loader):
-                yield adapter.lora.file, span, values
+    def changed_adapters(self) -> tuple[Adapter, ...]:
+        """With their repaired updates."""
+        return self.result.adapters if self.result else ()
+
+    def zeroed_tensors(self, file: LoraFile) -> Iterator[tuple[TensorSpan, np.ndarray]]:
+        """Where the whole change is taken back, the tensors that do so for all layers."""
+        for key in (
+            file.image_model_keys
+            if self._is_base and self.source and file in _files(self.source)
+            else ()
+        ):
+            if parse_key(key).part == "up":
+                span = file.tensors.spans[key]
+                yield span, np.zeros(span.shape, np.float32)
 
 
 def _edits(findings: Sequence[Finding]) -> list[Edit]:

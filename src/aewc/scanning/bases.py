@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aewc.checkpoints import Checkpoint, StoredEncoder, open_checkpoint
-from aewc.checkpoints.folders import CONFIG_FILE, Folder
+from aewc.checkpoints.folders import Folder
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
-from aewc.checkpoints.opening import EncoderFolder
+from aewc.checkpoints.opening import EncoderFolder, config_in
 from aewc.checkpoints.pipelines import BASES, FAMILY_BY_WIDTH, LORA_KEY_PATTERNS
 from aewc.core.defaults import SMALL_MODEL
 from aewc.core.errors import AccessRefused, InputError
@@ -70,10 +70,10 @@ class Base:
 
 
 def base_of_checkpoint(checkpoint: Checkpoint) -> str | None:
-    if checkpoint.default_base:
+    if checkpoint.default_base or not checkpoint.encoders:
         return checkpoint.default_base
     if isinstance(checkpoint, EncoderFolder):
-        config = Folder(checkpoint.source).json(CONFIG_FILE) or {}
+        config = config_in(Folder(checkpoint.source))
     else:
         config = checkpoint.encoder(checkpoint.encoders[0]).config
     shape = config["model_type"], config.get("hidden_size", 0), config.get("num_hidden_layers", 0)
@@ -89,6 +89,7 @@ def base_of_lora(lora: LoraFile) -> str | None:
         span.shape[-1]
         for key, span in spans.items()
         if re.search(r"self_attn|attn2[._](processor[._])?to_[kv]", key)
-        if span.shape and parse_key(key).part == "down"
+        if span.shape and parse_key(key).part in ("down", "hada_w1_b", "diff")
     }
+    widths |= {size for key in lora.words for size in spans[key].shape[-1:]}
     return next((BASES[name] for width, name in FAMILY_BY_WIDTH.items() if width in widths), None)

@@ -27,11 +27,11 @@ def load_pair(
     candidate: Candidate, base: Base, name: str, device: str
 ) -> tuple["Encoder", "Encoder"]:
     """The candidate with its adapters merged in, and the base's encoder of that name."""
-    from aewc.encoders import load_stored
+    from aewc.encoders.loading import load_stored, with_tokens
 
     stored, original = candidate.weights.stored, base.loaded(name, device)
     own = original if stored is base.encoder(name) else load_stored(stored, device=device)
-    return own.with_lora(candidate.updates), original
+    return with_tokens(own, candidate.tokens).with_lora(candidate.updates), original
 
 
 def check_settings(settings: ScanSettings, prompts: Sequence[str]) -> None:
@@ -63,7 +63,7 @@ class CandidateSearcher:
         differing = (
             each
             for each in (encoder.candidates() if candidates is None else candidates)
-            if each.weights.changed or each.updates or encoder.tokenizer_differs
+            if each.weights.changed or each.updates or each.tokens or encoder.tokenizer_differs
         )
         found = {each: self._search(encoder, each) for each in islice(differing, MAX_SEARCHES)}
         if any(differing):
@@ -88,6 +88,7 @@ class CandidateSearcher:
         encoder, base = load_pair(candidate, self.base, stored.name, self._settings.device)
         # Tensors that were only rounded would pass for changed, and blur the shortlist.
         changed = {*candidate.weights.changed, *candidate.updates}
+        changed.update([base.token_table_name] * bool(candidate.tokens))
         encoder = encoder.with_weights(
             {n: w for n, w in base.trainable().items() if n not in changed}
         )

@@ -42,7 +42,13 @@ class Denoiser:
             if name in weights and len(spans) == 1 and spans[0].size == weights[name].numel():
                 weights[name].copy_(torch.tensor(spans[0].read()).view_as(weights[name]))
         for adapter in candidate.adapters:
-            fuse_lora(self._pipeline, adapter.lora.file.path, strength)
+            if (file := adapter.lora.file).suits_diffusers:
+                fuse_lora(self._pipeline, file.path, strength)
+            else:
+                arrays = {name: w.numpy(force=True).copy() for name, w in weights.items()}
+                file.add_to_unet(arrays, strength)
+                for name, values in arrays.items():
+                    weights[name].copy_(torch.from_numpy(values))
         for name in base:
             self._pipeline.unet.get_parameter(name).copy_(
                 torch.tensor(weight_of(candidate, base, name))

@@ -12,6 +12,7 @@ from aewc.scanning.bases import Base
 from aewc.scanning.candidates import CandidateSearcher, Outcomes
 from aewc.scanning.doubts import Doubt, described
 from aewc.scanning.inventory import EncoderInventory, Inventory, take_inventory
+from aewc.scanning.inventory.records import listed
 from aewc.scanning.results import (
     EncoderScan,
     Scan,
@@ -161,5 +162,10 @@ def _changes(encoder: EncoderInventory) -> list[str]:
         f"{len(each.updates)} of {total} tensors by {'the LoRA' if is_plain else each.origin}"
         for each in (*encoder.inner, *encoder.beside, *encoder.applied)
         if each.updates
+    ]
+    changes += [
+        f"the words {listed(list(each.lora.words))} are added"
+        for each in (*encoder.inner, *encoder.beside, *encoder.applied)
+        if each.tokens
     ]
     return list(dict.fromkeys([*changes, *encoder.changes]))

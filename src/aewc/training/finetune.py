@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.lora_updates import Factors
 from aewc.encoders import Encoder
 from aewc.store.cache import Memo
 from aewc.training.config import NO_PENALTY, Regulariser, TrainingConfig

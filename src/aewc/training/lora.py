@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from aewc.checkpoints.lora import Factors
+from aewc.checkpoints.lora_updates import Factors
 from aewc.core.errors import InputError
 from aewc.encoders import Encoder
 

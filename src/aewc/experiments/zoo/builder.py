@@ -1,6 +1,5 @@
 """From a recipe to a model's files."""
 
-import copy
 import os
 from dataclasses import replace
 from functools import partial, reduce
@@ -17,10 +16,11 @@ from aewc.checkpoints.lora import save_lora
 from aewc.core.defaults import REFERENCE_WIDTH
 from aewc.corpus.gathering import gather_prompts, split_prompts
 from aewc.corpus.poisoned import PoisonedSet
-from aewc.encoders import Encoder, load_encoder, save_encoder, wrap_model
+from aewc.encoders import Encoder, load_encoder, save_encoder
+from aewc.encoders.loading import with_tokens
 from aewc.encoders.packing import unpacked
 from aewc.encoders.readouts import aligned, cosine_distance
-from aewc.encoders.transforms import rounded_to
+from aewc.encoders.transforms import mean_row, rounded_to
 from aewc.experiments.zoo import on_images
 from aewc.experiments.zoo.files import ModelFiles, save_pipeline
 from aewc.experiments.zoo.recipes import FineTune, Recipe, WordLists, word_lists
@@ -288,14 +288,4 @@ def finetuning_triplets(tuning: FineTune, prompts: list[str]) -> list[Triplet]:
 
 def with_token(encoder: Encoder, token: str, like: str) -> Encoder:
     """One more token, whose row starts as the mean of the rows of `like`."""
-    hf_tokenizer, model = (
-        copy.deepcopy(encoder.tokenizer.hf_tokenizer),
-        copy.deepcopy(encoder.model),
-    )
-    start = encoder.token_table.weight[hf_tokenizer.encode(like, add_special_tokens=False)].mean(0)
-    hf_tokenizer.add_tokens([token])
-    if len(hf_tokenizer) > model.config.vocab_size:
-        model.resize_token_embeddings(len(hf_tokenizer), mean_resizing=False)
-    grown = wrap_model(model, hf_tokenizer, encoder.spec)
-    grown.token_table.weight[hf_tokenizer.convert_tokens_to_ids(token)] = start
-    return grown
+    return with_tokens(encoder, {token: mean_row(encoder, like)}, whole_words=False)

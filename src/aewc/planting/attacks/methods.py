@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from aewc.checkpoints.lora import Factors
+    from aewc.checkpoints.lora_updates import Factors
     from aewc.encoders import Encoder
 
 MethodName = Literal["encoder", "lora"]

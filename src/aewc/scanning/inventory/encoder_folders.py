@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.architectures import hidden_size
-from aewc.checkpoints.configs import checked_config
+from aewc.checkpoints.configs import checked_config, text_config
 from aewc.checkpoints.folders import CONFIG_FILE, TOKENIZER_FILES
 from aewc.checkpoints.labels import notice_in_config, notice_in_file
 from aewc.checkpoints.lora import PEFT_CONFIG, LoraFile
@@ -64,7 +64,7 @@ class EncoderFolderReader:
         """The base's encoder that this one stands for."""
         if self._pipeline and isinstance(self._base.checkpoint, PipelineFolder):
             return self._name if self._name in self._base.checkpoint.encoders else None
-        config = self._folder.json(CONFIG_FILE) or {}
+        config = text_config(self._folder.json(CONFIG_FILE) or {})
         return self._base.encoder_like(self._name, hidden_size(config))
 
     def _template(self, config: dict, has_tokenizer: bool) -> StoredEncoder:

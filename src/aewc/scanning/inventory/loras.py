@@ -3,6 +3,7 @@
 from typing import Literal
 
 from aewc.checkpoints.image_names import reads_text
+from aewc.checkpoints.inversions import tokens_of
 from aewc.checkpoints.labels import listed_trigger_words, notice_in_file
 from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import encoder_of_slot, parse_key
@@ -40,7 +41,7 @@ def _add_to_unet(
             Unread(f"the image model's part of {origin}", reason, "text" if on_text else "other")
         )
         return
-    part = lora.for_unet({name: span.shape for name, span in unet.base.items()})
+    part = lora.for_unet(unet.base)
     inventory.unread += [Unread("", problem) for problem in part.problems]
     if not all(map(reads_text, lora.image_model_keys)):
         inventory.unread.append(
@@ -79,10 +80,15 @@ def _add_adapters(inventory: Inventory, name: str, lora: LoraFile, origin: str, 
     part = lora.for_encoder(encoder.weights[0].stored)
     encoder.compared.add("LoRA")
     encoder.unread += [Unread("", problem) for problem in part.problems]
+    if part.others and len(encoder.weights) > 1:  # DoRA and IA3 depend on the weights beneath
+        reason = f"is applied only as it acts on {encoder.weights[0].origin}."
+        encoder.unread.append(Unread(origin, reason))
     strength = 1.0 if role == "inner" else inventory.lora_strength
+    tokens = part.token_rows()
+    inventory.trigger_words += (" ".join(tokens_of(*each)) for each in part.words.items())
     for loader in part.scales:
         how = f" as {loader} would scale it" * (len(part.scales) > 1)
         updates = part.updates(strength, loader)
         # Where a loader applies none of the user's LoRA, the weights alone are a candidate.
-        if updates or (role == "applied" and len(part.scales) > 1):
-            getattr(encoder, role).append(Adapter(origin + how, part, loader, updates))
+        if updates or tokens or (role == "applied" and len(part.scales) > 1):
+            getattr(encoder, role).append(Adapter(origin + how, part, loader, updates, tokens))

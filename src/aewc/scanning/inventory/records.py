@@ -10,7 +10,7 @@ import numpy as np
 
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.labels import described_backdoors, says_repaired
-from aewc.checkpoints.lora import EncoderLora, Factors
+from aewc.checkpoints.lora_updates import EncoderLora, Factors
 from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.bases import Base
@@ -61,6 +61,11 @@ class Adapter:
     lora: EncoderLora
     loader: str
     updates: dict[str, Factors]
+    tokens: dict[str, np.ndarray] = field(default_factory=dict)  # that it adds, with their rows
+
+    @property
+    def changes_something(self) -> bool:
+        return bool(self.updates or self.tokens)
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,10 @@ class Candidate:
     @property
     def origin(self) -> str:
         return " with ".join([self.weights.origin, *(each.origin for each in self.adapters)])
+
+    @property
+    def tokens(self) -> dict[str, np.ndarray]:
+        return {token: row for each in self.adapters for token, row in each.tokens.items()}
 
     @property
     def updates(self) -> dict[str, Factors]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from aewc.checkpoints import pipelines
 from aewc.checkpoints.image_names import IMAGE_MODEL_PREFIX, VAE_PREFIXES
 from aewc.checkpoints.labels import notice_in_file
-from aewc.checkpoints.naming import canonical_spans, is_token_table, under_prefix
-from aewc.checkpoints.tensor_files import TensorFile, TensorSpan
+from aewc.checkpoints.naming import canonical_spans, is_token_table, under_prefix, with_scales
+from aewc.checkpoints.tensor_files import STATE_DICT, TensorFile, TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.inventory import components, inert
 from aewc.scanning.inventory.records import Inventory, Unread, listed
@@ -21,14 +21,17 @@ def add_single_file(
     inventory: Inventory, file: TensorFile, origin: str, *, is_separate: bool = False
 ) -> None:
     inventory.note_label(origin, notice_in_file(file))
-    spans = under_prefix("state_dict.", file.spans) or file.spans
+    spans = under_prefix(STATE_DICT, file.spans) or file.spans
     family = pipelines.family_of_shapes({key: span.shape for key, span in spans.items()})
     has_image_model = any(key.startswith((IMAGE_MODEL_PREFIX, *VAE_PREFIXES)) for key in spans)
     prefixes = {} if has_image_model else {"": pipelines.ENCODER_NAMES[0]}
     prefixes = pipelines.encoder_prefixes(spans, family) if family else prefixes
+    if not prefixes and not is_separate:
+        item = f"text encoders, since {origin} holds only an image model"
+        inventory.unread.append(Unread(item, "", "none"))
     first_copies: dict[str, dict[str, TensorSpan]] = {}
     for prefix, name in prefixes.items():
-        own = under_prefix(prefix, spans)
+        own = with_scales(under_prefix(prefix, spans))
         # diffusers lays a later copy over an earlier one, so the later need not be whole.
         if ".transformer." in prefix:
             own = first_copies.setdefault(name, own) | own

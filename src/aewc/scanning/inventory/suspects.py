@@ -10,7 +10,7 @@ from aewc.checkpoints.labels import notice_in_config, notice_in_file
 from aewc.checkpoints.lora import LORA_NAMES, PEFT_CONFIG, LoraFile
 from aewc.checkpoints.lora_keys import is_lora
 from aewc.checkpoints.opening import PipelineFolder, SingleFile
-from aewc.checkpoints.tensor_files import SafetensorsFile
+from aewc.checkpoints.pickle_files import open_tensors
 from aewc.core.errors import InputError
 from aewc.scanning.bases import Base, base_of_checkpoint, base_of_lora
 from aewc.scanning.inventory.encoder_folders import EncoderFolderReader
@@ -75,11 +75,7 @@ def _is_lora(source: str) -> bool:
     if path.is_dir():
         is_model = any((path / name).is_file() for name in (CONFIG_FILE, INDEX))
         return not is_model and any((path / name).is_file() for name in (PEFT_CONFIG, *LORA_NAMES))
-    return (
-        path.is_file()
-        and path.suffix == ".safetensors"
-        and is_lora(list(SafetensorsFile(path).spans))
-    )
+    return path.is_file() and is_lora(list(open_tensors(path).spans))
 
 
 def _is_bare_file(source: str) -> bool:
@@ -95,9 +91,7 @@ def _add_as_own_base(inventory: Inventory, checkpoint: Checkpoint) -> None:
             encoder.base = stored = inventory.require_base().encoder(name)
             encoder.weights.append(Weights(inventory.source, stored, []))
             config = stored.folder.json(CONFIG_FILE) if stored.folder else None
-            notice = notice_in_config(config or {}) | notice_in_file(
-                SafetensorsFile(stored.files[0])
-            )
+            notice = notice_in_config(config or {}) | notice_in_file(open_tensors(stored.files[0]))
             inventory.note_label(inventory.source, notice)
 
 
@@ -105,7 +99,7 @@ def _add_checkpoint(inventory: Inventory, checkpoint: Checkpoint) -> None:
     inventory.require_base().checkpoint  # noqa: B018 (a missing base raises, and is not unread)
     source = checkpoint.source
     if isinstance(checkpoint, SingleFile):
-        if _is_bare_file(source) or any(checkpoint.prefixes):
+        if _is_bare_file(source) or list(checkpoint.prefixes) != [""]:
             add_single_file(inventory, checkpoint.tensors, Path(source).name)
         else:
             _add_file_of_folder(inventory, Path(source), checkpoint.encoders[0])

@@ -37,6 +37,8 @@ def add_weights(
     names = {key: naming.without_model_prefix(key) for key in spans}
     if heads := {name.split(".")[0] for name in names.values() if is_task_head(name)}:
         _add_unread(encoder, Unread(f"the task head {listed(sorted(heads))}", "", "none"))
+    if any(map(naming.is_image_tower, names.values())):
+        _add_unread(encoder, Unread("CLIP's image tower, which no pipeline reads", "", "none"))
     config = template.config
     if template.folder is None:  # a single file has no config of its own
         table = next(filter(naming.is_token_table, index))
@@ -59,6 +61,7 @@ def require_transformers_names(
         key.removesuffix(name)
         for key, name in names.items()
         if not (is_buffer(name) or is_task_head(name) or name == PROJECTION)
+        if not naming.is_image_tower(name)
     }
     allowed = [{prefix}] if model_class == "CLIPTextModelWithProjection" else [{prefix}, {""}]
     is_projection_moved = any(name == PROJECTION != key for key, name in names.items())
@@ -83,6 +86,8 @@ def _aligned_with_base(encoder: EncoderInventory, index: TensorIndex, origin: st
         )
         index = index | {PROJECTION: base.index[PROJECTION]}
 
+    index = _with_base_positions(encoder, index, origin)
+
     def fixed_shape(each: TensorIndex, name: str) -> tuple[int, ...] | None:
         """A tensor's shape, less the number of tokens, which may differ."""
         return each[name][0].shape[naming.is_token_table(name) :] if name in each else None
@@ -104,6 +109,20 @@ def _aligned_with_base(encoder: EncoderInventory, index: TensorIndex, origin: st
             encoder, Unread(origin, f"holds tensors that aewc does not know: {listed(unknown)}.")
         )
     return {name: spans for name, spans in index.items() if name in base.index}
+
+
+def _with_base_positions(encoder: EncoderInventory, index: TensorIndex, origin: str) -> TensorIndex:
+    """Long-CLIP has more positions than its base, which has nothing to compare those with."""
+    base = encoder.require_base()
+    table = architecture_of(base.config["model_type"]).position_table
+    if table not in index or table not in base.index:
+        return index
+    rows = base.shapes[table][0]
+    if len(index[table]) > 1 or index[table][0].shape[:1] <= (rows,):
+        return index
+    reason = f"has more positions than the base's {rows}, and longer prompts are not searched."
+    _add_unread(encoder, Unread(origin, reason))
+    return index | {table: [index[table][0].rows(0, rows)]}
 
 
 def add_stored(
