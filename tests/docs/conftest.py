@@ -49,6 +49,8 @@ def stand_ins(tmp_path_factory):
     for name in ("anime", "other"):
         save_kohya_lora(root / f"{name}.safetensors", "te2", "lora_unet_mid_block_proj_in")
     save_kohya_lora(root / "style-lora.safetensors", "te1", "lora_unet_double_blocks_0_img_proj")
+    (root / "uploads").mkdir()
+    shutil.copy(root / "anime.safetensors", root / "uploads")
     write_pictures(root / "my_pictures", "sea", 4)
     # Short enough for the tiny models, and passive without a parser.
     prompts = sorted((active for active in builtin_pairs() if "," not in active), key=len)[:60]

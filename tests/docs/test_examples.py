@@ -27,6 +27,7 @@ BUDGETS = {
     "zoo": {"steps": 2, "eval_prompts": 10, "calibration": 0, "test": 2},
 }
 MANUAL = ("runs", "prompts", "checkpoints", "studies", "images", "scan", "repair", "zoo")
+MANUAL += ("check-a-download", "reproduce-a-table")
 
 
 def commands_in(script):

@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 @command()
 def demo(
     out: Annotated[Path | None, option("DIR", "Default: a new folder in runs/.")] = None,
+    model: Annotated[
+        str | None, option("MODEL", "An encoder in the miniature's place. Nothing is then drawn.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Plant a harmless backdoor in a small encoder, then find it and remove it."""
-    emit(aewc.demo(out, overwrite=overwrite), as_json, _show)
+    """Plant a harmless backdoor in a miniature pipeline, then find it and remove it."""
+    planting = {"model": model} if model else {}
+    emit(aewc.demo(out, overwrite=overwrite, **planting), as_json, _show)
 
 
 def _show(result: "Demo") -> None:
@@ -34,6 +38,7 @@ def _show(result: "Demo") -> None:
     say_table(
         ["", "Original", "Planted", "Repaired"],
         [
+            ["Hijack rate", *(format_number(stage.hijack_rate, ".1%") for stage in stages)],
             ["Attack success", *(format_number(stage.asr, ".1%") for stage in stages)],
             [
                 "Poisoned against target",
@@ -45,4 +50,6 @@ def _show(result: "Demo") -> None:
             ],
         ],
     )
+    if result.pictures:
+        say(f"The pictures, before and after, are in {result.pictures}")
     say(f"The report is {result.report}")

@@ -80,12 +80,14 @@ def _verdict(result: "Scan | FailedScan") -> str:
 
 
 def _show_scans(scans: "Scans") -> None:
+    from aewc.scanning.inventory.records import listed
+
     rows = [[each.path, _verdict(each), _cause(each)] for each in scans.results]
     say_table(["Suspect", "Verdict", "Why"], rows, justify="left")
     counts = Counter(map(_verdict, scans.results))
     say(", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common()) + ".")
     if scans.skipped:
-        say(f"Skipped {len(scans.skipped):,} files that hold no weights, as {scans.skipped[0]}.")
+        say(f"Skipped, since they hold no weights: {listed(scans.skipped)}.")
 
 
 def _cause(result: "Scan | FailedScan") -> str:

@@ -1,6 +1,6 @@
 """Generating images with a diffusers pipeline whose text encoder can be exchanged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -84,16 +84,26 @@ class ImageGenerator:
         images = {r: image for r, path in paths.items() if (image := _read(path)) is not None}
         missing = [request for request in requests if request not in images]
         if missing:
-            self._install(encoder)
-            with progress_bar(description, len(missing)) as advance, pipelines.quiet_libraries():
-                for start in range(0, len(missing), self._batch):
-                    batch = missing[start : start + self._batch]
-                    images.update(zip(batch, self._draw(batch), strict=True))
-                    for request in batch if cache else ():
-                        with atomic_write(paths[request]) as draft:
-                            Image.fromarray(images[request]).save(draft, compress_level=1)
-                    advance(len(batch))
+            self.install(encoder)
+            for request, image in self._each_image(missing, description):
+                images[request] = image
+                if cache:
+                    with atomic_write(paths[request]) as draft:
+                        Image.fromarray(image).save(draft, compress_level=1)
         return np.stack([images[request] for request in requests])
+
+    def draw(self, requests: Sequence[ImageRequest], description: str) -> np.ndarray:
+        """As `generate`, with the pipeline as it stands and no cache."""
+        return np.stack([image for _, image in self._each_image(requests, description)])
+
+    def _each_image(
+        self, requests: Sequence[ImageRequest], description: str
+    ) -> Iterator[tuple[ImageRequest, np.ndarray]]:
+        with progress_bar(description, len(requests)) as advance, pipelines.quiet_libraries():
+            for start in range(0, len(requests), self._batch):
+                batch = requests[start : start + self._batch]
+                yield from zip(batch, self._draw(batch), strict=True)
+                advance(len(batch))
 
     @torch.inference_mode()
     def _draw(self, batch: Sequence[ImageRequest]) -> np.ndarray:
@@ -112,10 +122,21 @@ class ImageGenerator:
         return (images * 255).round().astype(np.uint8, order="C")
 
     @torch.no_grad()
-    def _install(self, encoder: Encoder) -> None:
+    def install(self, encoder: Encoder) -> None:
+        """Puts its weights and its added tokens into the pipeline."""
         if encoder is self._installed:
             return
         part = self.pipeline.components.get(encoder.spec.encoder)
+        rows, width = encoder.token_table.weight.shape
+        slot = encoder.spec.encoder.replace("text_encoder", "tokenizer")
+        tokenizer, own_tokenizer = (
+            getattr(self.pipeline, slot, None),
+            encoder.tokenizer.hf_tokenizer,
+        )
+        if part and tokenizer and len(tokenizer) < len(own_tokenizer):
+            setattr(self.pipeline, slot, own_tokenizer)
+            if part.config.hidden_size == width:
+                part.resize_token_embeddings(rows, mean_resizing=False)
         named = part.named_parameters() if part else ()
         prefix = encoder.architecture.saved_prefix
         own = {name.removeprefix(prefix): weight for name, weight in named}

@@ -20,9 +20,7 @@ from aewc.planting.workspace import Workspace
 from aewc.store import StoredRun
 from aewc.store.drafts import atomic_write
 from aewc.store.output import check_writable
-from aewc.store.runs import write_json
-
-IMAGES = "images"
+from aewc.store.runs import IMAGES, write_json
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,11 +18,13 @@ from aewc.reporting.pages import render_page
 from aewc.scanning.candidates import CandidateSearcher
 from aewc.scanning.doubts import Doubt, Reason, described
 from aewc.scanning.inventory import Inventory, take_inventory
+from aewc.scanning.inventory.suspects import is_lora_source
+from aewc.scanning.pictures import Model, draw_pictures, requests_for
 from aewc.scanning.results import doubts_beyond_encoders, not_examined
 from aewc.store.drafts import MANIFEST
 from aewc.store.output import OutputFolder
 from aewc.store.ownership import PAGE
-from aewc.store.runs import write_json
+from aewc.store.runs import ENCODER, write_json
 from aewc.triggers import make_trigger
 from aewc.triggers.settings import TRIGGER_OF_SETTING, BackdoorSettings
 from aewc.version import __version__
@@ -67,11 +69,19 @@ def repair(
             result = _result(inventory, parts, [str(folder.path / n) for n in names], left_out)
             about = {"kind": "repair", "version": __version__, "suspect": str(suspect)}
             used = {"base": inventory.base.source, "settings": chosen.to_mapping() | trigger}
+            pictures = None
+            if chosen.draw:
+                models = {"suspect": Model(suspect, lora)}
+                models["repaired"] = _as_written(models["suspect"], draft, names, parts)
+                findings = [finding for part in parts for finding in part.findings]
+                requests = requests_for(findings, ordinary, chosen.seed)
+                pictures = draw_pictures(inventory.base.source, models, requests, chosen)
             page = render_page(
                 "repair.html",
                 repair=result,
                 meaning=MEANINGS[result.verdict],
                 written=names,
+                pictures=pictures,
                 settings=chosen,
                 suspect=str(suspect),
                 base=inventory.base.source,
@@ -82,6 +92,19 @@ def repair(
     if result.verdict in ("backdoor", "suspicious", "inconclusive"):
         raise RepairFailed(_failure_message(result), result)
     return result
+
+
+def _as_written(suspect: Model, folder: Path, names: list[str], parts: list[RepairedPart]) -> Model:
+    """The suspect, with each of its files that was repaired in that one's place."""
+    copy, adapter = (
+        next((folder / name for name in names if name.startswith(start)), None)
+        for start in ("checkpoint", "lora/")
+    )
+    if is_lora_source(str(suspect.source)):
+        return Model(adapter or suspect.source)
+    if not copy and any(part.rounds for part in parts if part.part == "weights"):
+        return Model(folder / ENCODER)
+    return Model(copy or suspect.source, suspect.lora and (adapter or suspect.lora))
 
 
 def _failure_message(result: Repair) -> str:

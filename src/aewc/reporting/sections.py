@@ -9,6 +9,7 @@ from aewc.reporting.figures.canvas import Chart, styled
 from aewc.reporting.hypotheses import HypothesisVerdict
 from aewc.reporting.measures import ASR, ASR_STRICT
 from aewc.reporting.overview import readouts_table, repair_tables, verdict_table
+from aewc.reporting.pictures import Pictures, pictures_of_run
 from aewc.reporting.results import StoredResults, StudyPart
 from aewc.reporting.table import ReportTable
 
@@ -38,6 +39,7 @@ class Section:
     tables: list[ReportTable] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     folded: list[ReportTable] = field(default_factory=list)  # closed until the reader opens them
+    pictures: dict[str, Pictures] = field(default_factory=dict)  # by title
     runs: ReportTable | None = None  # only as CSV
 
     def files(self) -> dict[str, bytes]:
@@ -53,7 +55,9 @@ def build_sections(results: StoredResults, verdicts: list[HypothesisVerdict]) ->
         if not results.is_study:
             repair = repair_tables(results.runs[0])
             repaired = [Section("Scan and repair", tables=repair)] if repair else []
-            return [_run_section(results.parts[0]), *repaired]
+            pictures = pictures_of_run(results.runs[0].folder)
+            drawn = Section("Images", "Each column starts from one noise.", pictures=pictures)
+            return [_run_section(results.parts[0]), *[drawn] * bool(pictures), *repaired]
         return [*map(_verdict_section, verdicts), *map(_part_section, results.parts)]
 
 

@@ -12,6 +12,7 @@ from aewc.core.errors import AewcError, InputError, explain
 from aewc.core.progress import progress_bar
 from aewc.corpus.gathering import gather_prompts
 from aewc.reporting.pages import render_page
+from aewc.reporting.pictures import Pictures
 from aewc.scanning.bases import Base
 from aewc.scanning.candidates import check_settings
 from aewc.scanning.discovery import find_suspects
@@ -40,6 +41,7 @@ def scan_all(
 ) -> Scans:
     """Scan each suspect, and each in a folder. One that fails gets an error, and stops no other."""
     chosen = ScanSettings.from_mapping(settings)
+    chosen.require_page(out)
     names = [str(n) for n in ([suspects] if isinstance(suspects, str | Path) else suspects)]
     prompts = gather_prompts(chosen.prompts, chosen.column)
     check_settings(chosen, prompts)
@@ -57,7 +59,12 @@ def scan_all(
                 record(result)
         scans = Scans(results=results, skipped=skipped)
         if folder:
-            _write(folder, scans, chosen)
+            _write(
+                folder,
+                scans,
+                chosen,
+                _pictures(scans, lora, chosen, prompts) if chosen.draw else {},
+            )
     if sarif:
         with atomic_write(Path(sarif)) as draft:
             draft.write_text(json.dumps(sarif_log(scans), indent=1), "utf-8")
@@ -117,8 +124,30 @@ def _journal(
     return lambda result: print(json.dumps(asdict(result)), file=file, flush=True)
 
 
-def _write(folder: OutputFolder, scans: Scans, settings: ScanSettings) -> None:
-    page = render_page("scan.html", scans=scans, meaning_of=meaning_of, settings=settings)
+def _pictures(
+    scans: Scans, lora: str | Path | None, settings: ScanSettings, prompts: Sequence[str]
+) -> dict[str, Pictures]:
+    """Of one suspect or, among several, of those with a finding."""
+    from aewc.scanning.pictures import Model, draw_pictures, requests_for
+
+    return {
+        each.path: draw_pictures(
+            each.base,
+            {"suspect": Model(each.path, lora)},
+            requests_for(each.findings or each.learned, prompts, settings.seed),
+            settings,
+        )
+        for each in scans.results
+        if isinstance(each, Scan) and (each.findings or len(scans.results) == 1)
+    }
+
+
+def _write(
+    folder: OutputFolder, scans: Scans, settings: ScanSettings, pictures: dict[str, Pictures]
+) -> None:
+    page = render_page(
+        "scan.html", scans=scans, meaning_of=meaning_of, settings=settings, pictures=pictures
+    )
     with folder.draft() as draft:
         write_json(draft / RESULTS, asdict(scans), indent=1)
         (draft / PAGE).write_text(page, "utf-8")

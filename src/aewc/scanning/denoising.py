@@ -21,9 +21,9 @@ class Denoiser:
     """The base's pipeline with an encoder's states, which predicts images from one fixed noise."""
 
     def __init__(self, source: str, readout: Readout) -> None:
-        self._pipeline = load_pipeline(source, torch.float32).to(readout.encoder.device)
-        self.readout, unet = readout, self._pipeline.unet
-        self._schedule = DDPMScheduler.from_config(self._pipeline.scheduler.config)
+        self.pipeline = load_pipeline(source, torch.float32).to(readout.encoder.device)
+        self.readout, unet = readout, self.pipeline.unet
+        self._schedule = DDPMScheduler.from_config(self.pipeline.scheduler.config)
         side = min(unet.config.sample_size, CONFIG.latent_side)
         shape = 1, unet.config.in_channels, side, side
         self._noise = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(unet.device)
@@ -31,29 +31,6 @@ class Denoiser:
         self.affordable = max(
             CONFIG.reading_choices, int(CONFIG.denoising_budget / unet.num_parameters())
         )
-
-    @torch.no_grad()
-    def become(
-        self, candidate: UnetCandidate, base: Mapping[str, TensorSpan], strength: float
-    ) -> "Denoiser":
-        """Take on the candidate's weights."""
-        weights = dict(self._pipeline.unet.named_parameters())
-        for name, spans in candidate.weights.tensors.items() if candidate.weights else ():
-            if name in weights and len(spans) == 1 and spans[0].size == weights[name].numel():
-                weights[name].copy_(torch.tensor(spans[0].read()).view_as(weights[name]))
-        for adapter in candidate.adapters:
-            if (file := adapter.lora.file).suits_diffusers:
-                fuse_lora(self._pipeline, file.path, strength)
-            else:
-                arrays = {name: w.numpy(force=True).copy() for name, w in weights.items()}
-                file.add_to_unet(arrays, strength)
-                for name, values in arrays.items():
-                    weights[name].copy_(torch.from_numpy(values))
-        for name in base:
-            self._pipeline.unet.get_parameter(name).copy_(
-                torch.tensor(weight_of(candidate, base, name))
-            )
-        return self
 
     def most_varied(self, prompts: list[str]) -> list[str]:
         """The prompts, led by those of the first few whose images are least alike."""
@@ -72,10 +49,31 @@ class Denoiser:
             batch = list(texts[start : start + CONFIG.denoising_batch])
             noise = self._noise.expand(len(batch), -1, -1, -1)
             with quiet_libraries():
-                given: dict[str, Any] = conditions(self._pipeline, batch, 8 * noise.shape[-1])
+                given: dict[str, Any] = conditions(self.pipeline, batch, 8 * noise.shape[-1])
             given["encoder_hidden_states"] = self.readout.sequences(batch).to(noise)
-            guess = self._pipeline.unet(noise, time, **given).sample
+            guess = self.pipeline.unet(noise, time, **given).sample
             found.append(
                 self._schedule.step(guess, time, noise, torch.Generator()).pred_original_sample
             )
         return torch.cat(found).flatten(1).cpu()
+
+
+@torch.no_grad()
+def put_unet(
+    pipeline: Any, candidate: UnetCandidate, base: Mapping[str, TensorSpan], strength: float
+) -> None:
+    """Gives the base's pipeline the candidate's weights, and nothing else of the suspect."""
+    weights = dict(pipeline.unet.named_parameters())
+    for name, spans in candidate.weights.tensors.items() if candidate.weights else ():
+        if name in weights and len(spans) == 1 and spans[0].size == weights[name].numel():
+            weights[name].copy_(torch.tensor(spans[0].read()).view_as(weights[name]))
+    for adapter in candidate.adapters:
+        if (file := adapter.lora.file).suits_diffusers:
+            fuse_lora(pipeline, file.path, strength)
+        else:
+            arrays = {name: w.numpy(force=True).copy() for name, w in weights.items()}
+            file.add_to_unet(arrays, strength)
+            for name, values in arrays.items():
+                weights[name].copy_(torch.from_numpy(values))
+    for name in base:
+        pipeline.unet.get_parameter(name).copy_(torch.tensor(weight_of(candidate, base, name)))

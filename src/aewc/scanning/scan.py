@@ -39,6 +39,7 @@ def scan(
 ) -> Scan:
     """Search an encoder, a checkpoint or a LoRA for backdoors. `settings` are `ScanSettings`."""
     chosen = ScanSettings.from_mapping(settings)
+    chosen.require_page(None)
     return scan_with(suspect, base, lora, chosen, gather_prompts(chosen.prompts, chosen.column))
 
 

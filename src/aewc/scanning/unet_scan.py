@@ -19,7 +19,7 @@ from aewc.detectors.search.trials import ReadoutPair
 from aewc.encoders import Encoder
 from aewc.scanning.candidates import load_pair
 from aewc.scanning.cross_attention import CrossAttention
-from aewc.scanning.denoising import Denoiser
+from aewc.scanning.denoising import Denoiser, put_unet
 from aewc.scanning.doubts import Doubt, Reason
 from aewc.scanning.image_trials import ImageTrials
 from aewc.scanning.inventory import Candidate, Inventory, Weights
@@ -82,9 +82,8 @@ def scan_unet(
     else:
         try:
             source = inventory.require_base().source
-            trained = Denoiser(source, suspect).become(
-                candidate, inventory.unet.base, inventory.lora_strength
-            )
+            trained = Denoiser(source, suspect)
+            put_unet(trained.pipeline, candidate, inventory.unet.base, inventory.lora_strength)
             trials = ImageTrials(
                 trained, Denoiser(source, base), Reader(pair, probes), probes.short
             )

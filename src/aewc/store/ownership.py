@@ -11,7 +11,7 @@ from aewc.store.runs import AFTER_REPAIR, RUN_ENTRIES, read_json, write_json
 
 PAGE, REPORT_FILES = "report.html", "report"
 PAGE_SIGNATURE = '<meta name="generator" content="aewc'
-DEMO_REPAIR = "repaired"
+DEMO_REPAIR, DEMO_PICTURES = "repaired", "pictures.png"
 _WRITTEN = "written"
 _FILE_MANAGER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -46,6 +46,7 @@ def own_files(folder: Path) -> dict[Path, bool]:
     found = {path: is_intact(path) for path in present} | {folder / MANIFEST: True}
     if manifest["kind"] == "plant" and (folder / AFTER_REPAIR).is_file():
         found |= {folder / AFTER_REPAIR: True} | own_files(folder / DEMO_REPAIR)
+        found |= dict.fromkeys(files_under(folder / DEMO_PICTURES), True)
     return found | dict.fromkeys(_report_files(folder), True)
 
 

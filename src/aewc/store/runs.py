@@ -21,6 +21,7 @@ ENCODER, LORA = "encoder", "lora.safetensors"
 _STEPS = "steps.csv"
 _PROMPTS = "prompts.json"
 _SCORES = "scores.safetensors"
+IMAGES = "images"
 AFTER_REPAIR = "after_repair.json"
 RUN_ENTRIES = (ENCODER, _STEPS, _PROMPTS, _SCORES, AFTER_REPAIR)
 

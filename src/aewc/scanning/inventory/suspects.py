@@ -36,9 +36,9 @@ def take_inventory(
     `open_base` lets many suspects share their bases.
     """
     source = str(suspect)
-    if lora and _is_lora(source):
+    if lora and is_lora_source(source):
         raise InputError(f"{source} is a LoRA itself. Leave out --lora; name its model --base.")
-    lora_source = source if _is_lora(source) else lora and str(lora)
+    lora_source = source if is_lora_source(source) else lora and str(lora)
     lora_file = LoraFile(lora_source) if lora_source else None
     if lora_file and lora_source == source:
         checkpoint, guess = None, base_of_lora(lora_file)
@@ -70,7 +70,7 @@ def take_inventory(
     return inventory
 
 
-def _is_lora(source: str) -> bool:
+def is_lora_source(source: str) -> bool:
     path = Path(source)
     if path.is_dir():
         is_model = any((path / name).is_file() for name in (CONFIG_FILE, INDEX))
