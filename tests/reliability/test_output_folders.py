@@ -67,7 +67,8 @@ def test_nothing_of_an_overwritten_result_stays(run, model_folder):
     write(run / "notes.txt")
     base = model_folder("clip")
     as_json("repair", base, "--overwrite", base=base, out=run)
-    assert {path.name for path in run.iterdir()} == {"encoder", "manifest.json", "notes.txt"}
+    left = {path.name for path in run.iterdir()}
+    assert left == {"encoder", "manifest.json", "report.html", "notes.txt"}
 
 
 def test_an_input_inside_the_earlier_result_is_not_deleted(run, model_folder):

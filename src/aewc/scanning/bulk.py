@@ -1,6 +1,7 @@
 """The `scan_all` verb: many suspects and folders, and the files that record their outcomes."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -87,6 +88,7 @@ def _each_result(
         advance = None if is_one else stack.enter_context(progress_bar("Scanning", len(paths)))
         for path in paths:
             try:
+                _require_ordinary_file(Path(path))
                 result: Scan | FailedScan = scan_with(
                     path, base, lora, settings, prompts, open_base
                 )
@@ -100,6 +102,12 @@ def _each_result(
             yield result
             if advance:
                 advance(1)
+
+
+def _require_ordinary_file(path: Path) -> None:
+    """Such a name would be looked up on the Hub, and another model scanned in its place."""
+    if os.path.lexists(path) and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is a broken link, or no ordinary file.")
 
 
 def _check_sarif(path: Path, overwrite: bool) -> None:
