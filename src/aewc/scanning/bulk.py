@@ -1,5 +1,6 @@
 """The `scan_all` verb: many suspects and folders, and the files that record their outcomes."""
 
+import gc
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -100,6 +101,8 @@ def _each_result(
                     path=path, sha256=sha256_of(path), error=explain(error), status=status
                 )
             yield result
+            if isinstance(result, Scan) and any(each.searched_in for each in result.encoders):
+                gc.collect()  # a search's models are in cycles, and too few objects to set that off
             if advance:
                 advance(1)
 
