@@ -41,6 +41,9 @@ class PromptTokenizer:
         backend = Tokenizer.from_str(self.hf_tokenizer.backend_tokenizer.to_str())
         backend.no_padding()
         backend.no_truncation()
+        # Its cache of words is never freed, which adds up over many files, and saves no time.
+        if hasattr(backend.model, "_resize_cache"):
+            backend.model._resize_cache(0)
         return backend
 
     @cached_property
