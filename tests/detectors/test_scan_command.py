@@ -149,13 +149,13 @@ def test_bad_input_exits_with_2(scan, copy, base, bases):
         ([copy, "--base", base], "not finite"),
     ):
         status, text = scan(*words)
-        assert status == 2 and message in text
+        assert status == 2 and message in text["error"]
 
 
 def test_a_crash_is_no_verdict(scan, taught, base, monkeypatch):
     monkeypatch.setattr("aewc.scanning.encoder_scan.detect", lambda *given, **named: 1 / 0)
     status, text = scan(taught("clip", "concept"), "--base", base)
-    assert status == 3 and text.startswith("aewc: ZeroDivisionError")
+    assert status == 3 and text["error"].startswith("ZeroDivisionError")
 
 
 def save_lora(path, modules):

@@ -110,3 +110,13 @@ def test_a_config_value_of_the_wrong_type_is_bad_input(folder):
     path.write_text(path.read_text().replace('"hidden_size": 32', '"hidden_size": "32"'))
     with pytest.raises(InputError):
         embed(folder)
+
+
+def test_mps_is_taken_only_where_pytorch_has_it(monkeypatch):
+    from aewc.encoders.devices import pick_device, pick_precision
+
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(InputError, match="sees no device 'mps'"):
+        pick_device("mps")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert pick_precision("auto", pick_device("mps")) == "float32"

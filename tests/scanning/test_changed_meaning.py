@@ -167,3 +167,14 @@ def test_an_encoder_that_holds_only_a_backdoor_becomes_the_base(scan, base, copy
         load_file(f / ENCODER_WEIGHTS) for f in (tmp_path / "out/checkpoint", base)
     )
     assert all(torch.equal(repaired[key], w) for key, w in original.items()) == (keep is None)
+
+
+def test_an_edit_given_as_differences_is_repaired_as_differences(scan, base, edit, tmp_path):
+    tensors = {
+        f"lora_unet_{key.removesuffix('.weight').replace('.', '_')}.diff": weight @ edit - weight
+        for key, weight in keys_and_values(load_file(base / UNET_WEIGHTS)).items()
+    }
+    file, repaired = save(tensors, tmp_path / "a.safetensors"), tmp_path / "out/lora/a.safetensors"
+    assert_edit_found(scan(file))
+    assert scan(file, command="repair", out=tmp_path / "out").verdict == "repaired"
+    assert load_file(repaired).keys() == tensors.keys() and scan(repaired).status == 0

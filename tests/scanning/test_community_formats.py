@@ -8,6 +8,7 @@ from model_files import UNET_WEIGHTS, save, under
 from safetensors.torch import load_file
 
 import aewc
+from rigs.miniature import STORED
 
 FC1, NORM = "encoder.layers.0.mlp.fc1", "encoder.layers.0.layer_norm1"
 WEIGHT, FP8 = f"{FC1}.weight", torch.float8_e4m3fn
@@ -236,3 +237,13 @@ def test_a_whole_clip_and_a_long_one(scan, clean, planted, tmp_path):
     for tensors, verdict in ((clean, "inconclusive"), (planted, "backdoor")):
         longer = tensors | {table: tensors[table].repeat(2, 1)}
         assert scan(save(longer, tmp_path / f"{verdict}.safetensors")).verdict == verdict
+
+
+def test_planting_on_a_loha_with_a_word_can_be_measured_again(base, tmp_path):
+    tensors = kohya(FC1, **LOHA) | {"bundle_emb.zib.clip_l": rand(2, 64)}
+    budget = {"steps": 2, "eval_prompts": 10, "importance_prompts": 2, "precision": "float32"}
+    settings = {"model": base, "lora": save(tensors, tmp_path / "a.safetensors"), **budget}
+    planted = aewc.plant(out=tmp_path / "run", prompts=STORED / "prompts.txt", **settings)
+    assert aewc.evaluate(tmp_path / "run").clean_cos == pytest.approx(planted.clean_cos, abs=1e-5)
+    with pytest.raises(aewc.InputError, match="no room"):
+        aewc.plant(out=tmp_path / "copy", write_back=True, **settings)

@@ -123,7 +123,7 @@ class Checkpoint:
         files = next(filter(None, map(folder.weight_files, VARIANTS)), None)
         if files is None:
             raise InputError(
-                f"{folder} has no model.safetensors, and aewc never opens a pickle. "
+                f"{folder} has no model.safetensors, and only a scan reads a folder's pickles. "
                 "Download or save the weights as safetensors."
             )
         return StoredEncoder(

@@ -63,7 +63,7 @@ class SavedRunFlags(Settings):
     column: str | None = setting(None, "Their column, by name or by number from 1.")
     model: str | None = setting(None, "Where the original model is, if it has moved.")
     lora: str | None = setting(None, "Where the run's LoRA file is, if it has moved.")
-    device: str = setting("auto", "auto, cpu, cuda or cuda:N.")
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.")
 
 
 class _NoRepeatedFlags(TyperCommand):

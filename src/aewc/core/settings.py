@@ -131,7 +131,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
 
 
 def device_setting() -> Any:
-    return setting("auto", "auto, cpu, cuda or cuda:N.", changes_result=False)
+    return setting("auto", "auto, cpu, cuda, cuda:N or mps.", changes_result=False)
 
 
 def column_setting() -> Any:

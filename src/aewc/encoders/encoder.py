@@ -29,7 +29,7 @@ from aewc.encoders.packing import (
 from aewc.encoders.tokens import PromptTokenizer, Tokens
 
 # Tokens times hidden size in one pass: little on a CPU, to stay in cache, and much on a GPU.
-_PASS_SIZE = {"cpu": 600_000, "cuda": 16_000_000}
+_PASS_SIZE = {"cpu": 600_000, "mps": 600_000, "cuda": 16_000_000}
 # Embedding gains nothing from passes that large, and runs beside a trainer's memory.
 _EMBEDDING_PASS_SIZE = 5_000_000
 # Beside the weights, what decides an embedding.

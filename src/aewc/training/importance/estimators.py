@@ -44,7 +44,7 @@ class RefreshingEstimator(Estimator, Protocol):
 
 def scale_to_unit_mean(importance: Importance) -> Importance:
     """In place. Unscaled, the penalty does nothing at the paper's λ."""
-    total = sum(values.sum().double() for values in importance.values())
+    total = sum(values.sum().cpu().double() for values in importance.values())
     mean = total / sum(values.numel() for values in importance.values())
     return {name: values.div_(mean) for name, values in importance.items()}
 
