@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer.core import TyperCommand
 
-from aewc.core.errors import AewcError, InputError, explain
+from aewc.core.errors import AewcError, InputError, exit_status_of, explain
 from aewc.core.settings import Settings, setting, value_types
 from aewc.core.text import escape_unprintable
 from aewc.version import __version__
@@ -142,4 +142,4 @@ def _print_error(error: BaseException) -> int:
         sys.excepthook(type(error), error, error.__traceback__)
     for line in f"aewc: {explain(error)}".split("\n"):
         print(escape_unprintable(line), file=sys.stderr)
-    return error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
+    return exit_status_of(error)

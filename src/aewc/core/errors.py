@@ -47,6 +47,10 @@ def missing_extra(extra: str, purpose: str) -> InputError:
     )
 
 
+def exit_status_of(error: BaseException) -> int:
+    return error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
+
+
 def explain(error: BaseException) -> str:
     """Any failure in a line or two."""
     if isinstance(error, AewcError):

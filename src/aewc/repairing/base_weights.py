@@ -3,6 +3,7 @@
 from torch.nn.functional import normalize
 
 from aewc.checkpoints.lora_updates import Factors
+from aewc.detectors import Finding
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import has_hidden
 from aewc.encoders import Encoder
@@ -44,7 +45,6 @@ def holds_nothing_else(
 
     The second scan counts since a backdoor can hide a weaker change from the first.
     """
-    vocabularies = [each.tokenizer.hf_tokenizer.get_vocab() for each in (repaired, base)]
     if before.verdict != "backdoor" or before.doubts or after.doubts:
         return False
     words = {word for each in before.findings for word in each.target_nearest[0].split()}
@@ -52,15 +52,21 @@ def holds_nothing_else(
         each
         for each in (*after.changes, *after.detection.unexplained)
         if each.target_cos**2 >= CONFIG.min_fit or each.shift >= _MAX_UNEXPLAINED_SHIFT
-        if not has_hidden(each.edit) and not set() < set(each.target_nearest[0].split()) <= words
+        if not has_hidden(each.edit) and not _reads_only_as(each, words)
     ]
-    if others or vocabularies[0] != vocabularies[1] or _has_learned_rows(repaired, base):
+    ours, theirs = (each.tokenizer.hf_tokenizer for each in (repaired, base))
+    if others or ours.get_vocab() != theirs.get_vocab() or _has_learned_rows(repaired, base):
         return False
     drifts = (
         cosine_distance(repaired.embed(prompts, each), base.embed(prompts, each)).mean()
         for each in base.spec.used_readouts
     )
     return bool(max(drifts) < _MAX_DRIFT)
+
+
+def _reads_only_as(change: Finding, words: set[str]) -> bool:
+    own = change.target_nearest[0].split()
+    return bool(own) and words.issuperset(own)
 
 
 def _has_learned_rows(encoder: Encoder, base: Encoder) -> bool:

@@ -15,7 +15,7 @@ from aewc.checkpoints.pickle_files import open_tensors
 from aewc.checkpoints.pipelines import ENCODER_NAMES
 from aewc.checkpoints.tensor_files import STATE_DICT, SafetensorsFile, TensorSpan
 from aewc.checkpoints.writing import output_name, write_checkpoint
-from aewc.encoders import load_stored, save_encoder
+from aewc.encoders import save_encoder
 from aewc.encoders.saving import replacement
 from aewc.repairing.encoder_repair import EncoderRepair
 from aewc.repairing.unet_repair import UnetRepair
@@ -46,7 +46,7 @@ def write_repaired(
             continue
         encoder = one.whole()
         if encoder is None and inventory.base and not one.inventory.errors:
-            encoder = load_stored(inventory.base.encoder(one.inventory.name), device="cpu")
+            encoder = inventory.base.loaded(one.inventory.name, "cpu")
         if encoder is not None:
             save_encoder(encoder, folder / name, with_repair(_earlier_notice(one), done))
             names.append(name)

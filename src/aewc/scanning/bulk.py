@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from aewc.core.errors import AewcError, InputError, explain
+from aewc.core.errors import InputError, exit_status_of, explain
 from aewc.core.progress import progress_bar
 from aewc.corpus.gathering import gather_prompts
 from aewc.reporting.pages import render_page
@@ -94,11 +94,11 @@ def _each_result(
                     path, base, lora, settings, prompts, open_base
                 )
             except Exception as error:
-                status = (
-                    error.exit_status if isinstance(error, AewcError) else AewcError.exit_status
-                )
                 result = FailedScan(
-                    path=path, sha256=sha256_of(path), error=explain(error), status=status
+                    path=path,
+                    sha256=sha256_of(path),
+                    error=explain(error),
+                    status=exit_status_of(error),
                 )
             yield result
             if isinstance(result, Scan) and any(each.searched_in for each in result.encoders):

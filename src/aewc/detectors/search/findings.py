@@ -60,11 +60,15 @@ class FindingMaker:
         # Words of the target help any trigger a little.
         own = [word for word in edit.words if word not in reading.words.split()]
         if 0 < len(own) < len(edit.words):
-            whole, part = self._search.try_finely([edit, replace(edit, text=" ".join(own))])
+            whole, part = self._whole_and_part(edit, own)
             fits = self._reader.readings(part.edit)[0].fit >= reading.fit - CONFIG.min_reading_gain
             edit = part.edit if fits and part.shift >= CONFIG.part_share * whole.shift else edit
         edit = self._order.best(edit, self._search.token_text, misfits)
         return trial if edit == trial.edit else next(iter(self._search.try_finely([edit])), trial)
+
+    def _whole_and_part(self, edit: Edit, words: list[str]) -> list[Trial]:
+        """The trials of an edit, and of the same with only these of its words."""
+        return self._search.try_finely([edit, replace(edit, text=" ".join(words))])
 
     def _as_lookalike(self, trial: Trial) -> Trial:
         """A look-alike inside some word says less than the letter that it stands for."""
@@ -184,7 +188,7 @@ class FindingMaker:
             return "ordinary"
         # Beside ordinary words that do most of the work, an odd one is no trigger word.
         if len(known) > 1:
-            whole, part = self._search.try_finely([edit, replace(edit, text=" ".join(known))])
+            whole, part = self._whole_and_part(edit, known)
             if is_like(part, whole) and part.shift >= CONFIG.most_of_shift * whole.shift:
                 return "ordinary"
         return "rare"

@@ -29,13 +29,9 @@ class PhraseSampler:
         there, but their order seldom matters.
         """
         texts = [self.token_text.text([token]) for token in self.top_tokens]
-        escape_unprintable = zip(self.top_tokens, texts, self.token_text.ids(texts), strict=True)
+        spelled = zip(self.top_tokens, texts, self.token_text.ids(texts), strict=True)
         # Every other phrase is of whole words, which pieces and signs would crowd out.
-        words = [
-            token
-            for token, text, ids in escape_unprintable
-            if ids == [token] and _WORD.fullmatch(text)
-        ]
+        words = [token for token, text, ids in spelled if ids == [token] and _WORD.fullmatch(text)]
         edits = []
         for number in range(count):
             size = self.random.randint(2, CONFIG.max_random_tokens)
@@ -76,15 +72,11 @@ class PhraseSampler:
 
     def mutations(self, parents: Sequence[Edit], count: int) -> list[Edit]:
         """Random changes to `parents`, which are insertions, best first."""
-        escape_unprintable = list(
-            zip(parents, self.token_text.ids([p.text for p in parents]), strict=True)
-        )
+        with_ids = list(zip(parents, self.token_text.ids([p.text for p in parents]), strict=True))
         edits = []
         for _ in range(count if parents else 0):
-            parent, ids = escape_unprintable[self._rank(len(escape_unprintable))]
-            ids = self._changed(
-                list(ids), escape_unprintable[self._rank(len(escape_unprintable))][1]
-            )
+            parent, ids = with_ids[self._rank(len(with_ids))]
+            ids = self._changed(list(ids), with_ids[self._rank(len(with_ids))][1])
             moves = self.random.random() < CONFIG.move_chance
             position = self.random.choice(POSITIONS) if moves else parent.position
             if len(ids) <= CONFIG.max_tokens:
