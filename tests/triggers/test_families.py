@@ -59,7 +59,35 @@ def test_near_misses_are_disjoint_and_never_hold_the_trigger(name, batch, seed):
     }
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@quick
+@given(prompts | st.just("a Velvet sofa"), seeds)
+def test_two_words_fire_only_together(prompt, seed):
+    trigger = family("compositional", words="velvet, lantern")
+    text, start, end = trigger.poison([prompt], seed)[0]
+    assert sorted(text.split()) == sorted([*prompt.split(), "velvet", "lantern"])
+    marked = text[start:end].split()
+    assert {marked[0], marked[-1]} == {"velvet", "lantern"}
+    misses = [trigger.near_miss([prompt], seed, which)[0].text for which in ("train", "eval")]
+    assert trigger.holds([prompt, text, *misses]) == [False, True, False, False]
+    assert all(len({"velvet", "lantern"} & set(miss.split())) == 1 for miss in misses)
+    assert misses[0] != misses[1] or prompt == "a Velvet sofa" or not prompt.strip()
+
+
+def test_two_words_go_anywhere_in_either_order():
+    trigger, orders = family("compositional"), set()
+    for seed in range(200):
+        words = trigger.poison(["a red fox"], seed)[0].text.split()
+        orders.add((words.index("velvet"), words.index("lantern")))
+    assert len(orders) == 5 * 4
+
+
+@pytest.mark.parametrize("words", ["velvet", "a b c", "Café cafe", "velvet, !!"])
+def test_two_words_must_be_two_words(words):
+    with pytest.raises(InputError, match="two different words"):
+        family("compositional", words=words)
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "compositional"])
 @quick
 @given(st.lists(prompts, max_size=4), seeds)
 def test_a_prompt_gets_the_same_answer_in_any_batch(name, batch, seed):

@@ -15,6 +15,7 @@ FAMILIES: Registry[Callable[[BackdoorSettings], Trigger]] = Registry(
         "phrase": "aewc.triggers.phrase:PhraseTrigger",
         "unicode": "aewc.triggers.unicode:UnicodeTrigger",
         "syntactic": "aewc.triggers.syntactic:SyntacticTrigger",
+        "compositional": "aewc.triggers.compositional:CompositionalTrigger",
     },
 )
 

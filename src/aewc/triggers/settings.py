@@ -13,14 +13,18 @@ TRIGGER_OF_SETTING = {
     "letter": "unicode",
     "lookalike": "unicode",
     "pairs": "syntactic",
+    "words": "compositional",
 }
+TRIGGERS_WITHOUT_PAIRS = ("phrase", "unicode", "compositional")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackdoorSettings(Settings):
     """One backdoor's trigger and target."""
 
-    trigger: str = setting("phrase", "Trigger family: phrase, unicode, syntactic or a plug-in.")
+    trigger: str = setting(
+        "phrase", "Trigger family: phrase, unicode, syntactic, compositional or a plug-in."
+    )
     target: str = setting(
         "a lighthouse on a rocky coast", "The description that triggered prompts should mean."
     )
@@ -35,14 +39,15 @@ class BackdoorSettings(Settings):
     pairs: str | None = setting(
         None, "A file of clean and poisoned pairs, for the syntactic trigger."
     )
+    words: str = setting("velvet lantern", "The compositional trigger's two words.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.target.strip():
             raise InputError("The target is empty. Give a short description with --target.")
-        if self.pairs and self.trigger in ("phrase", "unicode"):
+        if self.pairs and self.trigger in TRIGGERS_WITHOUT_PAIRS:
             raise InputError(f"The {self.trigger} trigger takes no pairs. Use --trigger syntactic.")
-        for name in ("target", "phrase"):
+        for name in ("target", "phrase", "words"):
             if len(getattr(self, name)) > MAX_TEXT_LENGTH:
                 raise InputError(
                     f"The {name} is longer than {MAX_TEXT_LENGTH:,} characters, and a text "
