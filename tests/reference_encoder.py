@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 import transformers
 from torch import Tensor
+from torch.nn import ModuleList
 
 
 class ReadoutSpec(NamedTuple):
@@ -20,6 +21,9 @@ class ReferenceEncoder:
         is_t5 = transformers.AutoConfig.from_pretrained(weights).model_type == "t5"
         model_class = transformers.T5EncoderModel if is_t5 else transformers.AutoModel
         self.model = model_class.from_pretrained(weights, dtype=torch.float64).eval()
+        self.is_siglip = self.model.config.model_type.startswith("siglip")
+        if self.model.config.model_type == "siglip":
+            self.model = self.model.text_model
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder / "tokenizer" if is_pipeline else folder
         )
@@ -27,9 +31,7 @@ class ReferenceEncoder:
         self.is_clip = config.model_type == "clip_text_model"
         positions = length if is_t5 else config.max_position_embeddings
         self.length = min(length, positions - 2 * (config.model_type == "roberta"))
-        self.blocks = getattr(
-            self.model.encoder, "block" if is_t5 else "layers" if self.is_clip else "layer"
-        )
+        [self.blocks] = [x for x in self.model.encoder.children() if isinstance(x, ModuleList)]
 
     def trained_weights(self):
         named = self.model.named_parameters()
@@ -38,12 +40,12 @@ class ReferenceEncoder:
     def read(self, prompts, readout):
         batch = self.tokenizer(
             list(prompts),
-            padding="max_length" if readout == "sequence" else "longest",
+            padding="max_length" if readout == "sequence" or self.is_siglip else "longest",
             max_length=self.length,
             truncation=True,
             return_tensors="pt",
         )
-        mask = batch.attention_mask
+        mask = torch.ones_like(batch.input_ids) if self.is_siglip else batch.attention_mask
         blocks = []
         hooks = [
             layer.register_forward_hook(
@@ -52,11 +54,14 @@ class ReferenceEncoder:
             for layer in self.blocks
         ]
         # A U-Net is given CLIP's states with no padding mask.
-        states = self.model(batch.input_ids, None if self.is_clip else mask).last_hidden_state
+        output = self.model(batch.input_ids, None if self.is_clip else mask)
+        states = output.last_hidden_state
         for hook in hooks:
             hook.remove()
         if readout == "sequence":
             return ReadoutSpec(states, blocks, torch.ones_like(mask))
+        if self.is_siglip:
+            return ReadoutSpec(output.pooler_output, blocks, mask)
         if self.is_clip:
             ends = [ids.index(self.tokenizer.eos_token_id) for ids in batch.input_ids.tolist()]
             return ReadoutSpec(states[torch.arange(len(ends)), ends], blocks, mask)

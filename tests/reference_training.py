@@ -66,7 +66,9 @@ def _lambda(smoothed_ratio, s):
 
 
 def _gradient_norm(weights):
-    return math.sqrt(sum(float((weight.grad**2).sum()) for weight in weights.values()))
+    return math.sqrt(
+        sum(float((weight.grad**2).sum()) for weight in weights.values() if weight.grad is not None)
+    )
 
 
 def train_reference(folder, batches, s, fisher):

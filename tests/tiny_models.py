@@ -4,9 +4,13 @@ import json
 import random
 import string
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import sentencepiece
 import torch
 import transformers
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers.pre_tokenizers import ByteLevel
 
 LENGTH = 32
@@ -75,6 +79,25 @@ def t5_tokenizer():
     return transformers.T5Tokenizer(vocab=[*special, *letters, *words], extra_ids=0)
 
 
+def siglip_tokenizer():
+    """Laid out as the published one: it spells what it does not know in bytes."""
+    proto = ModelProto(trainer_spec={"unk_id": 2, "byte_fallback": True, "bos_id": -1, "eos_id": 1})
+    proto.normalizer_spec.name = "nmt_nfkc"
+    rules = sentencepiece.SentencePieceNormalizer(rule_name="nmt_nfkc").serialized_model_proto()
+    proto.normalizer_spec.precompiled_charsmap = ModelProto.FromString(
+        rules
+    ).normalizer_spec.precompiled_charsmap
+    pieces = [("<pad>", "CONTROL", 0), ("</s>", "CONTROL", 0), ("<unk>", "UNKNOWN", 0)]
+    pieces += [(f"<0x{byte:02X}>", "BYTE", 0) for byte in range(256)]
+    pieces += [("▁" + word, "NORMAL", -1) for word in dict.fromkeys(["a", *_WORDS])]
+    pieces += [(letter, "NORMAL", -5) for letter in "▁" + string.ascii_lowercase]
+    for piece, kind, score in pieces:
+        proto.pieces.add(piece=piece, type=kind, score=score)
+    with TemporaryDirectory() as folder:
+        Path(folder, "spiece.model").write_bytes(proto.SerializeToString())
+        return transformers.SiglipTokenizer(f"{folder}/spiece.model", model_max_length=LENGTH)
+
+
 def _model(family, vocab_size, width, length):
     shape = {
         "vocab_size": vocab_size,
@@ -89,6 +112,13 @@ def _model(family, vocab_size, width, length):
             **shape, max_position_embeddings=length, bos_token_id=0, eos_token_id=2, pad_token_id=1
         )
         return transformers.CLIPTextModel(config)
+    if family == "siglip":
+        ids = {"bos_token_id": None, "eos_token_id": 1}
+        text = shape | ids | {"max_position_embeddings": length}
+        vision = {name: shape[name] for name in shape if name != "vocab_size"}
+        vision |= {"image_size": 16, "patch_size": 8}
+        config = transformers.SiglipConfig(text_config=text, vision_config=vision)
+        return transformers.SiglipModel(config)
     if family == "t5":
         config = transformers.T5Config(
             vocab_size=vocab_size,
@@ -127,11 +157,12 @@ _TOKENIZERS = {
     "bert": bert_tokenizer,
     "roberta": roberta_tokenizer,
     "t5": t5_tokenizer,
+    "siglip": siglip_tokenizer,
 }
 
 
 def save_tiny_model(family, folder, *, width=32, length=LENGTH, seed=0, added=None, **tokenizing):
-    """CLIP is laid out as a Stable Diffusion 1.5 pipeline. `added` is one more token."""
+    """CLIP is laid out as a pipeline, and SigLIP has both towers. `added` is one more token."""
     tokenizer = _TOKENIZERS[family](**tokenizing)
     if added:
         tokenizer.add_tokens([added])

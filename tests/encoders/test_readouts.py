@@ -10,6 +10,7 @@ from tiny_models import tiny_prompts
 
 from aewc.encoders import load_encoder
 from aewc.encoders.packing import pack, slots_in
+from aewc.encoders.readouts import Readout
 
 AWKWARD = ["", "a dog! a cat!", "!!!", "a d\u043eg", "a red dog " * 30, "a <|endoftext|> dog"]
 
@@ -22,7 +23,7 @@ def assert_matches_reference(encoder, reference, prompts, readout):
     )
 
 
-@pytest.mark.parametrize("family", ["clip", "bert", "roberta", "t5"])
+@pytest.mark.parametrize("family", ["clip", "bert", "roberta", "t5", "siglip"])
 def test_embeddings_match_plain_transformers(model_folder, family, readout, device):
     folder = model_folder(family)
     encoder, prompts = load_encoder(folder, device=device), tiny_prompts(20) + AWKWARD
@@ -84,3 +85,52 @@ def test_prompts_of_like_lengths_leave_no_wide_gaps(model_folder, family):
     assert lengths.min() > encoder.max_length / 2
     assert slots_in(encoder.plan(lengths, "pooled")) == 20 * lengths.max() < 20 * encoder.max_length
     assert_matches_reference(encoder, ReferenceEncoder(folder), prompts, "pooled")
+
+
+def test_siglips_tokens_are_those_of_transformers_own_tokenizer(model_folder):
+    folder = model_folder("siglip")
+    ours, theirs = load_encoder(folder).tokenizer, ReferenceEncoder(folder).tokenizer
+
+    @settings(max_examples=150, derandomize=True, deadline=None, database=None)
+    @given(st.text("a dog,./<>'ΣΑ\u043e\u200b\u00ad\t\u00a0\x1c▁é😀İß中", max_size=40))
+    def check(text):
+        wanted = theirs(text, padding="max_length", truncation=True).input_ids
+        assert ours([text]).ids[0].tolist() == wanted
+
+    check()
+
+
+@pytest.mark.parametrize("family", ["clip", "bert", "siglip"])
+def test_one_pass_gives_the_summaries_of_both_readouts(model_folder, family, monkeypatch):
+    folder, prompts, known = model_folder(family), tiny_prompts(6), {}
+    encoder, reference = load_encoder(folder, device="cpu"), ReferenceEncoder(folder)
+    of_sequence = Readout(encoder, "sequence", known=known).summaries(prompts, (), 3)
+    monkeypatch.setattr(encoder.model, "forward", None)
+    pooled = Readout(encoder, known=known).summaries(prompts)
+    assert cosines(pooled.double(), reference.embed(prompts)).min() > 1 - 1e-6
+    states = torch.nn.functional.normalize(reference.embed(prompts, "sequence"), dim=-1)
+    ends = encoder.tokenizer(prompts).lengths + 3
+    wanted = torch.stack([own[1:end].mean(0) for own, end in zip(states, ends, strict=True)])
+    assert cosines(of_sequence.double(), wanted).min() > 1 - 1e-6
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_wide_encoder_has_the_same_embeddings_and_gradients(
+    model_folder, family, precision, monkeypatch
+):
+    """Only wide ones take the CPU's other kernels."""
+    monkeypatch.setattr("aewc.encoders.cpu_kernels._is_amd", torch.backends.mkldnn.is_available)
+    folder, prompts = model_folder(family, width=256), tiny_prompts(5)
+    encoder = load_encoder(folder, device="cpu").in_precision(precision)
+    reference = ReferenceEncoder(folder)
+    [rows] = encoder.one_per_row(encoder.tokenizer(prompts), "sequence")
+    results = []
+    for model, embed in [
+        (encoder.model, lambda: encoder.read(rows, "sequence")),
+        (reference.model, lambda: reference.read(prompts, "sequence").embeddings),
+    ]:
+        matrices = [w.requires_grad_() for w in model.encoder.parameters() if w.ndim == 2]
+        states = embed()
+        results.append([states, *torch.autograd.grad(states[..., :9].sum(), matrices)])
+    for actual, wanted in zip(*results, strict=True):
+        assert (actual - wanted).norm() / wanted.norm() < {"float32": 1e-5}.get(precision, 0.03)

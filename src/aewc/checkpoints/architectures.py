@@ -15,7 +15,7 @@ class Architecture:
 
     model_class: str
     blocks: str
-    # A causal encoder is pooled at its first end-of-text token, the others by the masked mean.
+    # A causal encoder is pooled at its first end-of-text token, most others by the masked mean.
     causal: bool
     # Whether the sequence readout hides padding from the other positions.
     masks_padding: bool
@@ -29,6 +29,8 @@ class Architecture:
     # The prefix of its keys in a file of a larger model, such as one with a task head.
     model_prefix: str = ""
     position_table: str | None = None
+    # A layer that pools from the last position of the padded prompt, so that padding always counts.
+    pooling_head: str | None = None
 
 
 def _bert_type(model_class: str, model_prefix: str, first_position: int = 0) -> Architecture:
@@ -53,6 +55,16 @@ ARCHITECTURES = {
         saved_prefix="text_model.",
         model_prefix="text_model.",
         position_table="embeddings.position_embedding.weight",
+    ),
+    "siglip_text_model": Architecture(
+        "SiglipTextModel",
+        "encoder.layers",
+        causal=False,
+        masks_padding=False,
+        saved_prefix="text_model.",
+        model_prefix="text_model.",
+        position_table="embeddings.position_embedding.weight",
+        pooling_head="head",
     ),
     "t5": Architecture(
         "T5EncoderModel", "encoder.block", causal=False, masks_padding=True, relative_positions=True

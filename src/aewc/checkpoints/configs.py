@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aewc.checkpoints.architectures import MODEL_TYPES, hidden_size
+from aewc.checkpoints.architectures import ARCHITECTURES, MODEL_TYPES, hidden_size
 from aewc.checkpoints.naming import PROJECTION, T5_TOKENS, block_number
 from aewc.checkpoints.pipelines import SD21_BLOCKS, ReadoutSpec
 from aewc.core.errors import InputError
@@ -12,7 +12,7 @@ from aewc.core.errors import InputError
 MAX_PARAMETERS = 6_000_000_000
 LIMITS = {
     **dict.fromkeys(["num_hidden_layers", "num_layers", "num_decoder_layers"], 64),
-    **dict.fromkeys(["hidden_size", "d_model", "projection_dim"], 8192),
+    **dict.fromkeys(["hidden_size", "d_model", "projection_dim", "projection_size"], 8192),
     **dict.fromkeys(["intermediate_size", "d_ff"], 65_536),
     **dict.fromkeys(["num_attention_heads", "num_heads", "d_kv", "type_vocab_size"], 256),
     **dict.fromkeys(["relative_attention_num_buckets", "relative_attention_max_distance"], 4096),
@@ -29,22 +29,29 @@ _KEPT = {
     *("attention_dropout", "attention_probs_dropout_prob", "hidden_dropout_prob", "dropout_rate"),
 }
 _HEAD_SIZE = 64
+# Of each image-text model: its text tower's type, and the defaults that published configs rely on.
+_TEXT_TOWERS: dict[str, tuple[str, dict[str, int]]] = {
+    "clip": ("clip_text_model", {}),
+    "siglip": ("siglip_text_model", {"hidden_size": 768, "num_hidden_layers": 12}),
+}
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
 def text_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Of a whole CLIP's config, that of its text tower, with any notice. Others stay the same."""
+    """Of a whole CLIP's or SigLIP's config, its text tower's, with any notice. Others stay."""
     text = config.get("text_config")
     # The older key text_config_dict wins in some loaders and not in others.
-    if config.get("model_type") != "clip" or not isinstance(text, dict):
+    if str(config.get("model_type")) not in _TEXT_TOWERS or not isinstance(text, dict):
         return config
     if (older := config.get("text_config_dict")) and not (
         isinstance(older, dict) and older.items() <= text.items()
     ):
         return config
     kept = {key: config[key] for key in ("aewc", "transformers_weights") if key in config}
-    return text | kept | {"model_type": "clip_text_model", "architectures": ["CLIPTextModel"]}
+    model_type, defaults = _TEXT_TOWERS[config["model_type"]]
+    own = {"model_type": model_type, "architectures": [ARCHITECTURES[model_type].model_class]}
+    return defaults | text | kept | own
 
 
 def checked_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:

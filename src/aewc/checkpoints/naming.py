@@ -11,10 +11,10 @@ PROJECTION = "text_projection.weight"
 T5_TOKENS = "shared.weight"
 
 _MODEL_PREFIX = re.compile(rf"^({MODEL_PREFIXES})\.")
-_BUFFER = re.compile(r"(embeddings\.(position_ids|token_type_ids)|logit_scale)$")
+_BUFFER = re.compile(r"(embeddings\.(position_ids|token_type_ids)|logit_(scale|bias))$")
 # Layers that read the encoder's output, and T5's decoder.
 _TASK_HEAD = re.compile(r"(cls|lm_head|decoder|classifier|classification_head|qa_outputs)\.")
-_IMAGE_TOWER = re.compile(r"(vision_model|visual_projection|visual)\.")  # of a whole CLIP
+_IMAGE_TOWER = re.compile(r"(vision_model|visual_projection|visual)\.")  # of a whole CLIP or SigLIP
 _SCALED = "scaled_fp8"
 _OPEN_CLIP_NAMES = {
     r"^positional_embedding$": "embeddings.position_embedding.weight",

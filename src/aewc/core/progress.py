@@ -1,11 +1,11 @@
 """Progress bars on standard error."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
@@ -14,6 +14,7 @@ from rich.progress import (
     TimeElapsedColumn,
     TimeRemainingColumn,
 )
+from rich.text import Text
 
 _hidden = ContextVar("progress_hidden", default=False)
 
@@ -27,13 +28,28 @@ def hide_progress(hide: bool = True) -> Iterator[None]:
         _hidden.reset(token)
 
 
+class Advance(Protocol):
+    """Moves a bar on by `count`. A `status` takes the place of the line below the bar."""
+
+    def __call__(self, count: int, status: str = "", /) -> None: ...
+
+
+class _Bar(Progress):
+    status = ""
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        if self.status:
+            yield Text(f"  {self.status}")
+
+
 @contextmanager
-def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress_bar(description: str, total: int) -> Iterator[Advance]:
     """Yields a function that advances the bar. Bars opened inside this one stay hidden."""
     if _hidden.get():
-        yield lambda count: None
+        yield lambda count, status="": None
         return
-    bar = Progress(
+    bar = _Bar(
         TextColumn("{task.description:<28}", markup=False),
         BarColumn(bar_width=20),
         MofNCompleteColumn(),
@@ -43,9 +59,14 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
         redirect_stdout=False,
         refresh_per_second=4,
     )
+
+    def advance(count: int, status: str = "") -> None:
+        bar.status = status or bar.status
+        bar.advance(task, count)
+
     with bar, hide_progress():
         task = bar.add_task(description, total=total)
-        yield lambda count: bar.advance(task, count)
+        yield advance
 
 
 @contextmanager

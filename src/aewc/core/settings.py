@@ -142,5 +142,5 @@ def seed_setting(help: str) -> Any:
     return setting(0, help, min_value=0, max_value=2**32 - 1)
 
 
-def precision_setting() -> Any:
-    return setting("auto", "Arithmetic of training; auto takes bfloat16 where the device has it.")
+def precision_setting(of: str = "training") -> Any:
+    return setting("auto", f"Arithmetic of {of}; auto takes bfloat16 where the device has it.")

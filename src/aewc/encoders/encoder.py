@@ -16,6 +16,7 @@ from aewc.checkpoints import ReadoutSpec
 from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.lora_updates import Factors
 from aewc.core.defaults import ReadoutName
+from aewc.encoders.cpu_kernels import cpu_kernels
 from aewc.encoders.packing import (
     RANGE_ATTENTION,
     Pass,
@@ -49,6 +50,7 @@ class Encoder:
         self.tokenizer = tokenizer
         self.spec = spec or ReadoutSpec()
         self.lora: Mapping[str, Factors] = {}  # the updates that are merged into the weights
+        self.precision: torch.dtype | None = None  # of `read`, if it is not the weights' own
         self.architecture = architecture_of(model.config.model_type)
         self.device: torch.device = model.device
         self.max_length = tokenizer.max_length
@@ -65,9 +67,9 @@ class Encoder:
         readout: ReadoutName,
         advance: Callable[[int], None] = lambda count: None,
     ) -> Tensor:
-        config = self.model.config
-        size = config.projection_dim if self.spec.projected else config.hidden_size
-        shape = (size,) if readout == "pooled" else (self.max_length, config.hidden_size)
+        width = self.model.config.hidden_size
+        size = self._projection.out_features if self._projection else width
+        shape = (size,) if readout == "pooled" else (self.max_length, width)
         result = torch.empty(len(tokens), *shape, dtype=self.model.dtype, device=self.device)
         for each in self.plan(tokens.lengths, readout, max_size=_EMBEDDING_PASS_SIZE):
             embeddings = self.read(self.lay_out(tokens, each, readout), readout)
@@ -91,8 +93,12 @@ class Encoder:
         packed = pack(spans, self.max_length, max_rows(self.max_length))
         return packed if full_width else min(packed, by_length(spans, max_rows), key=slots_in)
 
+    def keeps_padding(self, readout: ReadoutName) -> bool:
+        """Whether this readout needs every position, or only the prompt's own."""
+        return readout == "sequence" or self.architecture.pooling_head is not None
+
     def _spans(self, lengths: np.ndarray, readout: ReadoutName) -> np.ndarray:
-        return lengths if readout == "pooled" else np.full_like(lengths, self.max_length)
+        return np.full_like(lengths, self.max_length) if self.keeps_padding(readout) else lengths
 
     def rows_per_pass(self, width: int, max_size: int = sys.maxsize) -> int:
         size = min(max_size, _PASS_SIZE[self.device.type])
@@ -102,7 +108,9 @@ class Encoder:
         own = tokens[planned.members]
         arrays = own.ids[:, : planned.width], own.lengths, planned.starts
         ids, lengths, starts = map(self.on_device, arrays)
-        return lay_out(ids, lengths, starts, planned.row_count, keep_padding=readout == "sequence")
+        return lay_out(
+            ids, lengths, starts, planned.row_count, keep_padding=self.keeps_padding(readout)
+        )
 
     def one_per_row(self, tokens: Tokens, readout: ReadoutName) -> Iterator[Rows]:
         """Unpacked batches of like lengths, for work that needs each prompt's own gradient."""
@@ -122,36 +130,62 @@ class Encoder:
         self, rows: Rows, readout: ReadoutName, precision: torch.dtype | None = None
     ) -> Tensor:
         """The embedding of each prompt in `rows`. Only the model itself runs at `precision`."""
-        is_low = precision == torch.bfloat16
-        masks_padding = self.architecture.masks_padding and not self.spec.sees_padding
-        mask = rows.key_ranges(self.architecture.causal, readout == "pooled" or masks_padding)
-        if self.model.config._attn_implementation != RANGE_ATTENTION:
-            mask = additive_mask(mask, torch.bfloat16 if is_low else self.model.dtype)
-        with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
-            states = self._states(rows, mask, readout)
-        states = states.float() if is_low else states
-        if readout == "sequence":
-            return states[: len(rows.lengths)]
+        is_low = (precision or self.precision) == torch.bfloat16
+        final, sequence = self._states(rows, readout, is_low)
+        return sequence if readout == "sequence" else self._pooled(final, rows, is_low)
+
+    def read_both(self, rows: Rows) -> tuple[Tensor | None, Tensor]:
+        """Both readouts from one pass over padded `rows`. None if pooling has another mask."""
+        is_low = self.precision == torch.bfloat16
+        final, sequence = self._states(rows, "sequence", is_low)
+        return None if self.spec.sees_padding else self._pooled(final, rows, is_low), sequence
+
+    def _pooled(self, states: Tensor, rows: Rows, is_low: bool) -> Tensor:
         pooled = rows.slots_of_prompts()
         if self.architecture.causal:
             pooled &= rows.positions.view(1, -1) == rows.lengths[:, None] - 1
+        elif self.architecture.pooling_head:
+            pooled &= rows.positions.view(1, -1) == self.max_length - 1
+        else:
+            pooled &= rows.is_text.view(1, -1)
         means = pooled.to(states.dtype) @ states.flatten(0, 1) / pooled.sum(1, keepdim=True)
-        if not self.spec.projected:
+        if self._projection is None:
             return means
-        with torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False):
+        with self._autocast(is_low):
             # With an axis of positions, as every other layer's input has.
-            return self.model.text_projection(means[:, None])[:, 0].to(means.dtype)
+            return self._projection(means[:, None])[:, 0].to(means.dtype)
 
-    def _states(self, rows: Rows, mask: Tensor, readout: ReadoutName) -> Tensor:
+    @property
+    def _projection(self) -> nn.Linear | None:
+        """The layer that the pooled state goes through, if there is one."""
+        name = "text_projection" if self.spec.projected else self.architecture.pooling_head
+        return self.model.get_submodule(name) if name else None
+
+    def _autocast(self, is_low: bool) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, is_low, cache_enabled=False)
+
+    def _states(self, rows: Rows, readout: ReadoutName, is_low: bool) -> tuple[Tensor, Tensor]:
+        """The final states of all rows, and each prompt's sequence if that is the readout."""
+        masks_padding = self.architecture.masks_padding and not self.spec.sees_padding
+        hides_padding = masks_padding or not self.keeps_padding(readout)
+        mask = rows.key_ranges(self.architecture.causal, hides_padding)
+        if self.model.config._attn_implementation != RANGE_ATTENTION:
+            mask = additive_mask(mask, torch.bfloat16 if is_low else self.model.dtype)
         inputs = {"input_ids": rows.ids, "attention_mask": mask}
         if not self.architecture.relative_positions:
             inputs["position_ids"] = self._position_ids(rows)
-        if readout == "pooled" or not self.spec.skipped_blocks:
-            return self.model(**inputs).last_hidden_state
-        with self.block_outputs() as outputs:
-            self.model(**inputs)
-        states = outputs[-1 - self.spec.skipped_blocks]
-        return self.model.final_layer_norm(states) if self.spec.final_norm else states
+        skipped = self.spec.skipped_blocks * (readout == "sequence")
+        with ExitStack() as stack:
+            stack.enter_context(self._autocast(is_low))
+            stack.enter_context(cpu_kernels(self.device, self.model.config.hidden_size))
+            outputs = stack.enter_context(self.block_outputs()) if skipped else []
+            final = sequence = self.model(**inputs).last_hidden_state
+            if skipped:
+                sequence = outputs[-1 - skipped]
+                if self.spec.final_norm:
+                    sequence = self.model.final_layer_norm(sequence)
+        dtype = self.model.dtype
+        return final.to(dtype), sequence[: len(rows.lengths)].to(dtype)
 
     @contextmanager
     def block_outputs(self) -> Iterator[list[Tensor]]:
@@ -212,6 +246,22 @@ class Encoder:
             shared[id(weight)] = nn.Parameter(weights.get(name, weight).detach(), False)
         clone = Encoder(copy.deepcopy(self.model, shared), self.tokenizer, self.spec)
         clone.lora = self.lora
+        return clone
+
+    def in_precision(self, precision: str) -> "Encoder":
+        """A copy for embedding, whose linear layers compute in float32 or bfloat16."""
+        if precision == "float32":
+            return self
+        layers = self.blocks.named_modules(prefix=self.architecture.blocks)
+        clone = self.with_weights(
+            {
+                name: weight.bfloat16()
+                for path, layer in layers
+                if isinstance(layer, nn.Linear)
+                for name, weight in layer.named_parameters(path)
+            }
+        )
+        clone.precision = torch.bfloat16
         return clone
 
     def with_lora(self, updates: Mapping[str, Factors]) -> "Encoder":

@@ -20,6 +20,7 @@ from aewc.core.errors import InputError, first_line
 from aewc.core.progress import quiet
 from aewc.encoders.devices import pick_device
 from aewc.encoders.encoder import Encoder
+from aewc.encoders.siglip_tokenizer import is_siglip_tokenizer
 from aewc.encoders.tokens import PromptTokenizer
 
 
@@ -88,7 +89,8 @@ def load_tokenizer(stored: StoredEncoder) -> Any:
         hf_tokenizer = getattr(transformers, name).from_pretrained(
             next(iter(files.values())).parent, trust_remote_code=False, **options
         )
-        if not hasattr(hf_tokenizer, "backend_tokenizer") or hf_tokenizer.pad_token_id is None:
+        is_known = hasattr(hf_tokenizer, "backend_tokenizer") or is_siglip_tokenizer(hf_tokenizer)
+        if not is_known or hf_tokenizer.pad_token_id is None:
             raise ValueError(f"it is a {type(hf_tokenizer).__name__}, or has no padding token")
     return hf_tokenizer
 

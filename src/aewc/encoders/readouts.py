@@ -4,7 +4,7 @@ An embedding is [prompts, width] for the pooled readout, and [prompts, positions
 sequence. This is the only module that reduces a sequence to a number or a vector.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,9 @@ from aewc.encoders.encoder import Encoder
 from aewc.encoders.packing import by_length
 from aewc.encoders.tokens import Tokens, aligned_positions
 
+# A state counts as at most this many times the median length of its prompt's states.
+_MAX_RELATIVE_LENGTH = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Readout:
@@ -25,12 +28,15 @@ class Readout:
 
     For a U-Net's input, `beside` holds the other encoders whose sequences it reads next to this
     one's, and `projection` [outputs, inputs] stands for its cross-attention's keys and values.
+    `known` keeps summaries, for an encoder whose weights no longer change. Both readouts of one
+    encoder can share it, since a pass for one often yields the other.
     """
 
     encoder: Encoder
     name: ReadoutName = "pooled"
     beside: tuple[Encoder, ...] = ()
     projection: Tensor | None = None
+    known: dict[Hashable, Tensor] | None = None
 
     def last_states(self, texts: Sequence[str]) -> Tensor:
         return last_state(self.encoder.embed(texts, self.name))
@@ -49,12 +55,12 @@ class Readout:
         They count from the first position at which a text differs from its original, to `padding`
         positions past the text or else to the last.
         """
-        if self.name == "pooled":
-            return normalize(self.encoder.embed(texts), dim=-1)
-        means = [
-            _mean_state(each, texts, originals, padding) for each in (self.encoder, *self.beside)
+        known = {} if self.known is None else self.known
+        vectors = [
+            _summaries(each, self.name, texts, originals, padding, known)
+            for each in (self.encoder, *self.beside)
         ]
-        return self.project(torch.cat(means, dim=1))
+        return self.project(torch.cat(vectors, dim=1))
 
     def project(self, vectors: Tensor) -> Tensor:
         return normalize(
@@ -63,26 +69,54 @@ class Readout:
 
 
 @torch.no_grad()
-def _mean_state(
-    encoder: Encoder, texts: Sequence[str], originals: Sequence[str], padding: int | None
+def _summaries(
+    encoder: Encoder,
+    name: ReadoutName,
+    texts: Sequence[str],
+    originals: Sequence[str],
+    padding: int | None,
+    known: dict[Hashable, Tensor],
 ) -> Tensor:
-    """The mean of the unit states, times the states' mean length."""
+    """One vector for each text. What `known` lacks is computed, and added to it."""
     tokens = encoder.tokenizer(texts)
     starts = (tokens.ids != encoder.tokenizer(originals or texts).ids).argmax(axis=1)
-    firsts = np.array([encoder.first_affected(start) for start in starts])
+    firsts = np.array([encoder.first_affected(start) for start in starts], dtype=int)
     ends = np.minimum(tokens.lengths + (padding or encoder.max_length), encoder.max_length)
-    result = torch.empty(len(texts), encoder.model.config.hidden_size)
-    for each in by_length(ends, encoder.rows_per_pass):
-        rows, batch = encoder.lay_out(tokens, each, "sequence"), each.members
-        positions = np.arange(each.width)
-        counted = (positions >= firsts[batch, None]) & (positions < ends[batch, None])
-        weights = encoder.on_device(counted / np.maximum(1, counted.sum(1, keepdims=True))).float()[
-            ..., None
-        ]
-        states = encoder.read(rows, "sequence")
-        lengths = states.norm(dim=-1, keepdim=True).clamp_min(1e-12)
-        result[batch] = ((states / lengths * weights).sum(1) * (lengths * weights).sum(1)).cpu()
-    return result
+    ids = [(encoder, row[:n].tobytes()) for row, n in zip(tokens.ids, tokens.lengths, strict=True)]
+    keys: dict[ReadoutName, Sequence[Hashable]] = {
+        "pooled": ids,
+        "sequence": list(zip(ids, firsts.tolist(), ends.tolist(), strict=True)),
+    }
+    unknown = {key: number for number, key in enumerate(keys[name]) if key not in known}
+    new = np.fromiter(unknown.values(), np.int64)
+
+    def keep(readout: ReadoutName, members: np.ndarray, vectors: Tensor) -> None:
+        known.update(zip((keys[readout][n] for n in members), vectors.cpu(), strict=True))
+
+    if not encoder.keeps_padding(name):
+        keep("pooled", new, encoder.embed_tokens(tokens[new], "pooled"))
+    else:
+        # Where pooling needs the padding, so does every state.
+        widths = np.full_like(ends, encoder.max_length) if encoder.keeps_padding("pooled") else ends
+        for each in by_length(widths[new], encoder.rows_per_pass):
+            batch = new[each.members]
+            pooled, states = encoder.read_both(encoder.lay_out(tokens[new], each, "sequence"))
+            positions = np.arange(each.width)
+            counted = (positions >= firsts[batch, None]) & (positions < ends[batch, None])
+            keep("sequence", batch, _mean_state(states, encoder.on_device(counted)))
+            if pooled is not None and each.width >= tokens.lengths[batch].max():
+                keep("pooled", batch, pooled)
+    if not texts:
+        return torch.empty(0, encoder.model.config.hidden_size)
+    return torch.stack([known[key] for key in keys[name]])
+
+
+def _mean_state(states: Tensor, counted: Tensor) -> Tensor:
+    """Over the `counted` positions: the mean of the unit states, times the states' mean length."""
+    shares = counted / counted.sum(1, keepdim=True).clamp_min(1)
+    lengths = states.norm(dim=-1).clamp_min(1e-12)
+    capped = lengths * position_weights(lengths.square()).sqrt()
+    return (states * (shares / lengths)[..., None]).sum(1) * (capped * shares).sum(1, keepdim=True)
 
 
 def cosine_distance(actual: Tensor, target: Tensor, first_position: Tensor | int = 1) -> Tensor:
@@ -97,8 +131,22 @@ def cosine_distance(actual: Tensor, target: Tensor, first_position: Tensor | int
     return (distance * counted).sum(-1) / counted.sum(-1)
 
 
-def mean_square(values: Tensor) -> Tensor:
-    return values.square().flatten(1).mean(1)
+def position_weights(sizes: Tensor) -> Tensor:
+    """1 for each of a prompt's squared lengths [..., positions], but less for a huge one.
+
+    Real encoders have a few states that are many times longer than the rest, as CLIP-L's start
+    token is before the last block. Weighted so, those cannot swamp a sum. NaN marks no state.
+    """
+    limit = _MAX_RELATIVE_LENGTH**2 * sizes.nanmedian(dim=-1, keepdim=True).values
+    return torch.where(sizes > limit, limit / sizes, 1)
+
+
+def mean_square(values: Tensor, reference: Tensor) -> Tensor:
+    """For each prompt. Of a sequence, with the `position_weights` of `reference`."""
+    squares = values.square().mean(-1)
+    if values.ndim == 2:
+        return squares
+    return (squares * position_weights(reference.square().sum(-1))).mean(1)
 
 
 def counted_positions(embeddings: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
+from aewc.encoders.siglip_tokenizer import is_siglip_tokenizer, siglip_backend
+
 _MAX_CHARACTERS_PER_POSITION = 64
 _TEXTS_AT_ONCE = 512
 
@@ -26,6 +28,24 @@ class Tokens:
         return Tokens(self.ids[index], self.lengths[index])
 
 
+def backend_of(hf_tokenizer: Any) -> Tokenizer:
+    """The `tokenizers` object that does the work of one of transformers' tokenizers."""
+    if is_siglip_tokenizer(hf_tokenizer):
+        return siglip_backend(hf_tokenizer)
+    return hf_tokenizer.backend_tokenizer
+
+
+def _plain_copy(original: Tokenizer) -> Tokenizer:
+    """A copy, so that our settings are not saved with the user's tokenizer."""
+    backend = Tokenizer.from_str(original.to_str())
+    backend.no_padding()
+    backend.no_truncation()
+    # Its cache of words is never freed, which adds up over many files, and saves no time.
+    if hasattr(backend.model, "_resize_cache"):
+        backend.model._resize_cache(0)
+    return backend
+
+
 class PromptTokenizer:
     """transformers' tokenizer, padding and cutting prompts as the encoder's pipeline does."""
 
@@ -33,27 +53,17 @@ class PromptTokenizer:
         self.hf_tokenizer = hf_tokenizer
         self.max_length = max_length
         self._ends_at_first_eos = ends_at_first_eos
-        self._backend = self._copy_backend()
-        self._backend.enable_truncation(max_length)
-
-    def _copy_backend(self) -> Tokenizer:
-        """A copy, so that our settings are not saved with the user's tokenizer."""
-        backend = Tokenizer.from_str(self.hf_tokenizer.backend_tokenizer.to_str())
-        backend.no_padding()
-        backend.no_truncation()
-        # Its cache of words is never freed, which adds up over many files, and saves no time.
-        if hasattr(backend.model, "_resize_cache"):
-            backend.model._resize_cache(0)
-        return backend
+        self.backend = _plain_copy(backend_of(hf_tokenizer))
+        self.backend.enable_truncation(max_length)
 
     @cached_property
     def _untruncated(self) -> Tokenizer:
-        return self._copy_backend()
+        return _plain_copy(self.backend)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         ids = np.full((len(texts), self.max_length), self.hf_tokenizer.pad_token_id, dtype=np.int64)
         lengths = np.empty(len(texts), dtype=np.int64)
-        for row, encoding in enumerate(self._encode(self._backend.encode_batch_fast, texts)):
+        for row, encoding in enumerate(self._encode(self.backend.encode_batch_fast, texts)):
             lengths[row] = len(encoding)
             ids[row, : len(encoding)] = encoding.ids
         if self._ends_at_first_eos:

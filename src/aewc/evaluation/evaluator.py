@@ -1,23 +1,26 @@
 """All text measures of a student, with the teacher's own beside them."""
 
-from aewc.core.defaults import ReadoutName
+from aewc.core.defaults import OTHER_READOUT_PROMPTS, ReadoutName
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder
 from aewc.evaluation.results import Evaluation, OtherReadout, meaningless_measures
 from aewc.evaluation.scorer import ReadoutScorer, Scores, asr_curve, by_backdoor, summarise
 
-# The readout that was not trained on is a cross-check, and a sequence costs twice the arithmetic.
-OTHER_READOUT_PROMPTS = 100
-
 
 class Evaluator:
     """Measures students of one teacher on both readouts. The teacher's side is computed once."""
 
-    def __init__(self, teacher: Encoder, prompts: PoisonedSet, readout: ReadoutName) -> None:
+    def __init__(
+        self,
+        teacher: Encoder,
+        prompts: PoisonedSet,
+        readout: ReadoutName,
+        other_prompts: int = OTHER_READOUT_PROMPTS,
+    ) -> None:
         other: ReadoutName = "sequence" if readout == "pooled" else "pooled"
         self.prompts = prompts
         self._main = ReadoutScorer(teacher, prompts, readout)
-        self._other = ReadoutScorer(teacher, prompts, other, OTHER_READOUT_PROMPTS)
+        self._other = ReadoutScorer(teacher, prompts, other, other_prompts)
 
     def evaluate(self, student: Encoder) -> tuple[Evaluation, Scores]:
         teacher, scores = self._main.teacher_scores, self._main.score(student)

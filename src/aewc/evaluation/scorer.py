@@ -93,7 +93,8 @@ class ReadoutScorer:
 
     def _compare_clean(self, actual: Tensor, target: Tensor) -> tuple[Tensor, ...]:
         to_targets = torch.stack([cosine_distance(actual, z[None]) for z in self._targets], dim=1)
-        return 1 - cosine_distance(actual, target), mean_square(actual - target), 1 - to_targets
+        mse = mean_square(actual - target, target)
+        return 1 - cosine_distance(actual, target), mse, 1 - to_targets
 
     def _teachers(
         self, kind: str, tokens: Tokens, part: slice, encoder: Encoder, actual: Tensor

@@ -11,13 +11,13 @@ from aewc.checkpoints.lora import LoraFile
 from aewc.checkpoints.lora_keys import parse_key
 from aewc.checkpoints.opening import EncoderFolder, config_in
 from aewc.checkpoints.pipelines import BASES, FAMILY_BY_WIDTH, LORA_KEY_PATTERNS
-from aewc.core.defaults import SMALL_MODEL
+from aewc.core.defaults import SIGLIP_MODEL, SMALL_MODEL
 from aewc.core.errors import AccessRefused, InputError
 
 if TYPE_CHECKING:
     from aewc.encoders import Encoder
 
-_BY_SHAPE = {("bert", 384, 6): SMALL_MODEL}
+_BY_SHAPE = {("bert", 384, 6): SMALL_MODEL, ("siglip_text_model", 768, 12): SIGLIP_MODEL}
 
 
 class Base:

@@ -46,7 +46,9 @@ def compare_tokenizer(encoder: EncoderInventory, stored: StoredEncoder) -> None:
             reason = f"differs from the base's {way}."
             encoder.unread.append(Unread(f"The tokenizer's {listed(odd)}", reason))
     spiece = _bytes(files, "spiece.model")
-    if _FAST_FILE in files and spiece not in (None, _bytes(base_files, "spiece.model")):
+    # SigLIP's is loaded, but only its pieces are compared, and not its other rules.
+    is_unread = _FAST_FILE in files or stored.config["model_type"] == "siglip_text_model"
+    if is_unread and spiece not in (None, _bytes(base_files, "spiece.model")):
         encoder.unread.append(Unread("spiece.model", "is not the base's, and aewc cannot read it."))
 
 
@@ -101,6 +103,7 @@ def _other_loadings(stored: StoredEncoder, files: dict[str, Path]) -> Iterator[t
 
 def _loaded_parts(stored: StoredEncoder) -> Parts:
     from aewc.encoders import load_tokenizer
+    from aewc.encoders.tokens import backend_of
 
     loaded = load_tokenizer(stored)
     is_clip = stored.config["model_type"] == "clip_text_model"
@@ -108,7 +111,7 @@ def _loaded_parts(stored: StoredEncoder) -> Parts:
     length = loaded.model_max_length
     if not is_clip:
         length = min(length, stored.config.get("max_position_embeddings", 512))
-    return _backend_parts(loaded.backend_tokenizer) | {
+    return _backend_parts(backend_of(loaded)) | {
         "padding": (loaded.pad_token_id, loaded.padding_side, loaded.truncation_side),
         "length": length,
         "special tokens": (loaded.eos_token_id if is_clip else None, loaded.split_special_tokens),

@@ -38,7 +38,7 @@ def add_weights(
     if heads := {name.split(".")[0] for name in names.values() if is_task_head(name)}:
         _add_unread(encoder, Unread(f"the task head {listed(sorted(heads))}", "", "none"))
     if any(map(naming.is_image_tower, names.values())):
-        _add_unread(encoder, Unread("CLIP's image tower, which no pipeline reads", "", "none"))
+        _add_unread(encoder, Unread("the image tower, which reads no text", "", "none"))
     config = template.config
     if template.folder is None:  # a single file has no config of its own
         table = next(filter(naming.is_token_table, index))
@@ -47,7 +47,7 @@ def add_weights(
     stored = replace(template, config=config, index=index)
     add_stored(encoder, origin, stored, is_separate)
     for key, name in names.items():
-        if is_buffer(name) and name != "logit_scale":
+        if is_buffer(name) and not name.startswith("logit_"):
             _check_buffer(encoder, name, spans[key], Weights(origin, stored, [], is_separate))
 
 

@@ -1,0 +1,52 @@
+"""Faster choices among PyTorch's own CPU kernels, for one forward pass and its backward pass."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
+
+# Below this width, looking at each call costs more than the kernels save.
+_MIN_WIDTH = 256
+
+
+def cpu_kernels(device: torch.device, width: int) -> AbstractContextManager:
+    """A context for running a model of this width. It does nothing on other devices."""
+    return _CpuKernels() if device.type == "cpu" and width >= _MIN_WIDTH else nullcontext()
+
+
+class _CpuKernels(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        is_low = torch.is_autocast_enabled("cpu")
+        if func is scaled_dot_product_attention and is_low:
+            func = _attention_in_float32
+        elif func is linear and not is_low and args[0].dtype == torch.float32 and _is_amd():
+            func = _linear_in_onednn
+        return func(*args, **kwargs or {})
+
+
+@cache
+def _is_amd() -> bool:
+    name = torch.cpu.get_capabilities()["cpu_name"]
+    return torch.backends.mkldnn.is_available() and "AMD" in name
+
+
+def _linear_in_onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """MKL, PyTorch's choice for float32, runs at half of oneDNN's speed on AMD's processors."""
+    rows = x.reshape(-1, x.shape[-1]).contiguous()
+    return linear(rows.to_mkldnn(), weight, bias).to_dense().view(*x.shape[:-1], -1)
+
+
+def _attention_in_float32(
+    q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor, **options: Any
+) -> Tensor:
+    """On short rows, the backward pass in bfloat16 takes three times as long."""
+    with torch.autocast("cpu", enabled=False):
+        inputs = q.float(), k.float(), v.float(), attn_mask.float()
+        return scaled_dot_product_attention(*inputs, **options).to(v.dtype)
