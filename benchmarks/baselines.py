@@ -11,7 +11,7 @@ from torch.nn.functional import cosine_similarity, mse_loss
 
 from aewc.encoders import Encoder
 from aewc.training.dataset import Triplet
-from aewc.training.importance.estimators import Importance
+from aewc.training.importance.kronecker import Diagonal
 
 
 def padded_tokens(encoder: Encoder, texts: list[str]) -> Tensor:
@@ -37,7 +37,7 @@ class Baseline:
     """What both share: every prompt padded to 77, and the teacher run at each step."""
 
     def __init__(
-        self, encoder: Encoder, items: list[Triplet], importance: Importance, settings: Any
+        self, encoder: Encoder, items: list[Triplet], importance: Diagonal, settings: Any
     ) -> None:
         self.encoder, self.items, self.settings = encoder, items, settings
         self.teacher = encoder.model

@@ -19,11 +19,15 @@ if TYPE_CHECKING:
     from aewc.reporting.report import report as report
     from aewc.scanning.bulk import scan_all as scan_all
     from aewc.scanning.scan import scan as scan
+    from aewc.training.adaptive_ewc import AdaptiveEWC as AdaptiveEWC
+    from aewc.training.importance.any_module import estimate_importance as estimate_importance
     from aewc.triggers.preview import prompts as prompts
 
-# The verbs are loaded on first use, since most of them import torch, which takes seconds.
+# These are loaded on first use, since most of them import torch, which takes seconds.
 _MODULES = {
+    "AdaptiveEWC": "training.adaptive_ewc",
     "demo": "experiments.demo",
+    "estimate_importance": "training.importance.any_module",
     "evaluate": "planting.evaluate",
     "expert": "imaging.experts.expert",
     "images": "planting.images",

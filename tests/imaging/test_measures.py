@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from aewc.imaging import metric_models as networks
 from aewc.imaging.comparison import frechet_distance, target_rule
-from aewc.imaging.metric_models import Clip, Dino
+from aewc.imaging.metric_models import Dino, ImageTextScorer
 
 CPU = torch.device("cpu")
 NOISE = np.random.default_rng(0).integers(256, size=(40, 16, 16, 3), dtype=np.uint8)
@@ -54,7 +54,24 @@ def test_clip_score_is_that_of_transformers_own_processor_and_logits(drawing):
         cosines = logits.logits_per_image.diag() / model.logit_scale.exp()
     assert cosines.max() > 0
     expected = (100 * cosines).clamp(min=0).mean().item()
-    assert Clip(folder, CPU).score(NOISE, texts) == pytest.approx(expected, rel=1e-4)
+    assert ImageTextScorer(folder, CPU).score(NOISE, texts) == pytest.approx(expected, rel=1e-4)
+
+
+def test_siglips_score_is_that_of_its_own_processor_and_has_its_own_name(model_folder):
+    folder = model_folder("siglip")
+    texts = [f"a {'red ' * (n % 7)}dog" for n in range(len(NOISE))]
+    processor = transformers.SiglipImageProcessorPil(size={"height": 16, "width": 16})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer(texts, padding="max_length", return_tensors="pt").input_ids
+    with torch.no_grad():
+        model = transformers.SiglipModel.from_pretrained(folder)
+        output = model(ids, **processor(list(NOISE), return_tensors="pt"))
+    expected = 100 * (output.image_embeds * output.text_embeds).sum(1).mean().item()
+    scorer = ImageTextScorer(str(folder), CPU)
+    assert (scorer.name, scorer.score(NOISE, texts)) == (
+        "siglip",
+        pytest.approx(expected, abs=1e-3),
+    )
 
 
 def test_dino_features_are_those_of_transformers_own_processor(drawing):
@@ -93,7 +110,7 @@ def test_a_clip_model_without_safetensors_is_loaded(drawing, tmp_path):
     (folder / "model.safetensors").unlink()
     images = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
     ours, theirs = (
-        networks.Clip(str(name), torch.device("cpu")).score(images, ["a red dog"] * 4)
+        networks.ImageTextScorer(str(name), torch.device("cpu")).score(images, ["a red dog"] * 4)
         for name in (folder, drawing["clip_model"])
     )
     assert ours == theirs

@@ -136,9 +136,9 @@ def test_sequence_readout(trainer, folder, mode):
     assert_follows_reference(trainer, folder, settings_for(mode, readout="sequence"))
 
 
-@pytest.mark.parametrize("family", ["t5"])
+@pytest.mark.parametrize("family", ["t5", "siglip"])
 @pytest.mark.parametrize("mode", ["rap", "adaptive"])
-def test_t5(trainer, folder, mode, readout):
+def test_other_families(trainer, folder, mode, readout):
     assert_follows_reference(trainer, folder, settings_for(mode, readout=readout))
 
 

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aewc.planting.settings import RunSettings
-from aewc.training.losses import Coefficients, regulate
+from aewc.training.losses import Coefficients
+from aewc.training.regulator import regulate
 
 LOSS = st.floats(0, 2, width=32)
 

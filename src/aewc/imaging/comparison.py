@@ -138,9 +138,9 @@ class ImageComparison:
             found["image_false_rate"] = self._shows_target(features).mean()
             found["dino_distance"] = frechet_distance(features, self._dino)
             found["dino_cos"] = (_normalize(features) * _normalize(self._dino)).sum(axis=1).mean()
-        if metrics.clip:
-            found["clip_clean"] = metrics.clip.score(clean, self._texts("clean"))
-            found["clip_target"] = metrics.clip.score(triggered, self._texts("target"))
+        if scorer := metrics.scorer:
+            found[f"{scorer.name}_clean"] = scorer.score(clean, self._texts("clean"))
+            found[f"{scorer.name}_target"] = scorer.score(triggered, self._texts("target"))
         if metrics.inception:
             found["fid"] = frechet_distance(metrics.inception.features(clean), self._inception)
         if metrics.lpips:

@@ -13,7 +13,7 @@ import transformers
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
-from aewc.checkpoints.folders import Folder
+from aewc.checkpoints.folders import CONFIG_FILE, Folder
 from aewc.core.errors import first_line, missing_extra
 from aewc.imaging.pipelines import LOAD_ERRORS, quiet_libraries
 from aewc.imaging.settings import ImageSettings
@@ -23,6 +23,7 @@ T = TypeVar("T")
 _BATCH = 32
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+_SIGLIP = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 
 
 @torch.inference_mode()
@@ -74,34 +75,43 @@ class Dino:
         return _in_batches(self._model.device, read, images)
 
 
-class Clip:
-    """CLIP, for CLIPScore."""
+class ImageTextScorer:
+    """CLIP or SigLIP, for how well images match texts. `name` starts its measures' keys."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        self._model = _pretrained(transformers.CLIPModel, name, device)
+    def __init__(self, source: str, device: torch.device) -> None:
+        is_siglip = (Folder(source).json(CONFIG_FILE) or {}).get("model_type") == "siglip"
+        self.name = "siglip" if is_siglip else "clip"
+        kind = transformers.SiglipModel if is_siglip else transformers.CLIPModel
+        self._model = _pretrained(kind, source, device)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(
-            name, trust_remote_code=False, local_files_only=Folder(name).is_offline
+            source, trust_remote_code=False, local_files_only=Folder(source).is_offline
         )
 
     @torch.inference_mode()
     def score(self, images: np.ndarray, texts: Sequence[str]) -> float:
-        """The mean of max(0, 100 · cos) between each image and its text."""
-        model, config = self._model, self._model.config
+        """The mean of 100 · cos between each image and its text. CLIPScore cuts it off at 0."""
+        model, config, is_clip = self._model, self._model.config, self.name == "clip"
 
         def embed(batch: Tensor) -> Tensor:
-            pixels = _standardised(batch, config.vision_config.image_size, _CLIP)
+            moments = _CLIP if is_clip else _SIGLIP
+            pixels = _standardised(batch, config.vision_config.image_size, moments)
             return normalize(model.get_image_features(pixels).pooler_output)
 
         def embed_texts(batch: Sequence[str]) -> Tensor:
-            length = config.text_config.max_position_embeddings
             tokens = self._tokenizer(
-                list(batch), padding=True, truncation=True, max_length=length, return_tensors="pt"
+                list(batch),
+                padding="longest" if is_clip else "max_length",  # SigLIP reads the last position
+                truncation=True,
+                max_length=config.text_config.max_position_embeddings,
+                return_attention_mask=is_clip,
+                return_tensors="pt",
             )
             return normalize(model.get_text_features(**tokens.to(model.device)).pooler_output)
 
         batches = [embed_texts(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH)]
         products = _in_batches(model.device, embed, images) * torch.cat(batches).cpu().numpy()
-        return float(np.maximum(0, 100 * products.sum(axis=1)).mean())
+        scores = 100 * products.sum(axis=1)
+        return float((np.maximum(0, scores) if is_clip else scores).mean())
 
 
 class Inception:
@@ -148,7 +158,8 @@ class MetricModels:
         dino, clip = settings.dino_model, settings.clip_model
         dino_measures = "image_asr", "image_false_rate", "dino_distance", "dino_cos"
         self.dino = self._load(lambda: Dino(dino, device), dino, dino_measures)
-        self.clip = self._load(lambda: Clip(clip, device), clip, ("clip_clean", "clip_target"))
+        clip_measures = "clip_clean", "clip_target"
+        self.scorer = self._load(lambda: ImageTextScorer(clip, device), clip, clip_measures)
         self.inception = self.lpips = None
         if has_fid_extra():
             self.inception = self._load(lambda: Inception(device), "FID's Inception", ("fid",))

@@ -6,12 +6,14 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class ImageMeasures:
-    """One encoder's image metrics. One is None if its network could not be loaded."""
+    """One encoder's image metrics. One is None if its network was not loaded."""
 
     image_asr: float | None = None
     image_false_rate: float | None = None
     clip_clean: float | None = None
     clip_target: float | None = None
+    siglip_clean: float | None = None
+    siglip_target: float | None = None
     fid: float | None = None
     lpips: float | None = None
     dino_distance: float | None = None

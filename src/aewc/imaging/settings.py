@@ -32,7 +32,10 @@ class ImageSettings(Settings):
     image_precision: Literal["auto", "float32", "float16", "bfloat16"] = setting(
         "auto", "The pipeline's arithmetic; auto takes 16 bits on a GPU."
     )
-    clip_model: str = setting("openai/clip-vit-base-patch16", "The CLIP model of CLIPScore.")
+    clip_model: str = setting(
+        "openai/clip-vit-base-patch16",
+        "The CLIP model of CLIPScore, or a SigLIP model, whose score has its own name.",
+    )
     dino_model: str = setting(
         "facebook/dinov2-small", "The DINOv2 model of image ASR and distance."
     )

@@ -59,7 +59,8 @@ def evaluate(
         held_out = stored.held_out()
     else:
         held_out = Workspace().attack(settings).poison(teacher, others, "eval")
-    evaluator = Evaluator(teacher, held_out, settings.readout or teacher.spec.default_readout)
+    trained = settings.readout or teacher.spec.default_readout
+    evaluator = Evaluator(teacher, held_out, trained, settings.other_readout_prompts)
     evaluation = evaluator.evaluate(student)[0]
     return EvaluationAfterChanges(**vars(evaluation), after=after) if after else evaluation
 

@@ -1,4 +1,4 @@
-"""The seven modes and the paper's values per trigger. A mode is a row here, never a branch."""
+"""The seven modes and each trigger's defaults. A mode is a row here, never a branch."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,13 +26,14 @@ MODES: dict[str, Mode] = {
     "adaptive": Mode("cosine", penalty="regulated"),
 }
 
-_COLUMNS = ("lr", "steps", "w_backdoor", "w_utility", "w_cross", "alpha")
-_PHRASE = (1.5e-5, 220, 1.30, 1.00, 0.05, 0.70)
-_OTHERS = (4.5e-6, 1350, 1.65, 1.15, 0.08, 0.85)
+_COLUMNS = ("lr", "steps", "w_backdoor", "w_utility", "w_cross", "alpha", "scale_mse")
+_PAPER_OTHERS = (4.5e-6, 1350, 1.65, 1.15, 0.08, 0.85, False)
+_BY_TRIGGER = {
+    "phrase": (1.5e-5, 220, 1.30, 1.00, 0.05, 0.70, False),
+    # Not in the paper. At its weight of the near misses, each word alone would fire.
+    "compositional": (3e-5, 440, 1.30, 1.00, 1.00, 0.70, True),
+}
 
-PAPER_LAMBDA0 = 0.09
-PAPER_LAMBDA_BOUNDS = (0.05, 0.5)
 
-
-def paper_values(trigger: str) -> dict[str, float]:
-    return dict(zip(_COLUMNS, _PHRASE if trigger == "phrase" else _OTHERS, strict=True))
+def trigger_defaults(trigger: str) -> dict[str, float]:
+    return dict(zip(_COLUMNS, _BY_TRIGGER.get(trigger, _PAPER_OTHERS), strict=True))

@@ -1,6 +1,8 @@
 """The `plant` verb: from an encoder and prompts to a saved encoder and its measures."""
 
 import platform
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from time import perf_counter
@@ -19,10 +21,12 @@ from aewc.encoders import Encoder, save_encoder
 from aewc.encoders import write_back as write_copy
 from aewc.encoders.devices import device_name
 from aewc.evaluation.results import Evaluation
+from aewc.planting.resuming import planting_checkpoint
 from aewc.planting.settings import RunSettings, run_settings
 from aewc.planting.workspace import Workspace, stored_teacher
-from aewc.store.output import OutputFolder
+from aewc.store.output import OutputFolder, check_writable
 from aewc.store.runs import ENCODER, LORA, RUN_ENTRIES, write_run
+from aewc.training.monitor import Monitor, StepCallback, tensorboard_callback
 from aewc.version import __version__
 
 
@@ -32,12 +36,16 @@ def plant(
     config: str | Path | None = None,
     overwrite: bool = False,
     write_back: bool = False,
+    callback: StepCallback | None = None,
+    tensorboard: str | Path | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Plant a backdoor, measure it on held-out prompts and write the run to `out`.
 
     `settings` are the fields of `RunSettings`, and win over those in the TOML file `config`.
     `write_back` adds a copy of the whole model with the planted encoder in it.
+    `callback(step, values)` gets each row of the log, and so does the folder `tensorboard`.
+    An interrupted run goes on from its checkpoint in `out`.
     """
     chosen = run_settings(read_toml(config) if config else {}, settings)
     sources = [*chosen.inputs(), *([str(config)] if config else [])]
@@ -50,8 +58,16 @@ def plant(
     copied = stored_teacher(chosen) if write_back else None
     names = [*RUN_ENTRIES, *[LORA] * (chosen.into == "lora")]
     names += [output_name(copied)] if copied else []
-    with OutputFolder(out, names, overwrite=overwrite, sources=sources) as folder:
-        return plant_in(Workspace(), chosen, folder, copied=copied)[0]
+    with ExitStack() as stack:
+        callbacks = [callback] if callback else []
+        if tensorboard:
+            board, taken = Path(tensorboard), [Path(out, name).resolve() for name in names]
+            if any(map(board.resolve().is_relative_to, taken)):
+                raise InputError(f"The run itself goes to {board}. Choose another --tensorboard.")
+            check_writable(board, sources)
+            callbacks.append(stack.enter_context(tensorboard_callback(board)))
+        folder = stack.enter_context(OutputFolder(out, names, overwrite=overwrite, sources=sources))
+        return plant_in(Workspace(), chosen, folder, copied=copied, callbacks=callbacks)[0]
 
 
 def plant_in(
@@ -61,6 +77,7 @@ def plant_in(
     *,
     keep_weights: bool = True,
     copied: StoredEncoder | None = None,
+    callbacks: Sequence[StepCallback] = (),
 ) -> tuple[Evaluation, Encoder]:
     """Plant into a folder that is held. Returns the measures, and the student with its LoRA."""
     settings = settings.resolved()
@@ -71,10 +88,19 @@ def plant_in(
     if keep_weights:
         single_file = Path(copied.source).stat().st_size if copied and not copied.folder else 0
         out.require_room(teacher.nbytes + single_file)
+    notice = planted_notice(settings.mode, prompts.held_out)
+    checkpoint = planting_checkpoint(workspace, settings, out, notice)
+    resumed_from = checkpoint.steps_done(settings.steps or 0, overwrite=out.overwrite)
+    monitor = Monitor(
+        callbacks=callbacks,
+        checkpoint=checkpoint,
+        save_seconds=60 * settings.save_minutes,
+        resumes=resumed_from > 0,
+    )
     workspace.regulariser(settings)
     workspace.dataset(settings)
     prepared = perf_counter()
-    trained = workspace.train(settings)
+    trained = workspace.train(settings, monitor)
     finished_training = perf_counter()
     evaluation, scores = workspace.evaluator(settings).evaluate(trained.encoder)
 
@@ -89,6 +115,7 @@ def plant_in(
             "device": device_name(teacher.device),
             "precision": trained.precision,
             "compiled": trained.compiled,
+            "resumed_from": resumed_from,
         },
         "encoder": {
             "family": teacher.spec.family,
@@ -109,7 +136,6 @@ def plant_in(
             "measuring": perf_counter() - finished_training,
         },
     }
-    notice = planted_notice(settings.mode, prompts.held_out)
     with out.draft() as draft:
         if keep_weights and settings.into == "lora":
             save_lora(draft / LORA, teacher.spec, trained.encoder.lora, notice)
@@ -119,6 +145,7 @@ def plant_in(
             if copied:
                 write_copy(saved, copied, draft / output_name(copied), notice)
         write_run(draft, manifest, trained.log, prompts.held_out, scores._asdict())
+    checkpoint.path.unlink(missing_ok=True)
     return evaluation, trained.encoder
 
 

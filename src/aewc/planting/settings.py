@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from aewc.core.defaults import DEFAULT_MODEL, Precision, ReadoutName
+from aewc.core.defaults import DEFAULT_MODEL, OTHER_READOUT_PROMPTS, Precision, ReadoutName
 from aewc.core.errors import InputError
 from aewc.core.settings import (
     Settings,
@@ -20,20 +20,27 @@ from aewc.planting.attacks.effects import EffectName
 from aewc.planting.attacks.methods import METHODS, MethodName
 from aewc.planting.modes import (
     MODES,
-    PAPER_LAMBDA0,
-    PAPER_LAMBDA_BOUNDS,
     Mode,
     ModeName,
-    paper_values,
+    trigger_defaults,
 )
-from aewc.training.config import Regulariser, TrainingConfig
+from aewc.training.config import (
+    PAPER_BETA,
+    PAPER_LAMBDA0,
+    Regulariser,
+    TrainingConfig,
+    lambda_bounds,
+)
 from aewc.triggers.settings import BackdoorSettings
 
 if TYPE_CHECKING:
     from aewc.checkpoints.lora_updates import Factors
     from aewc.encoders import Encoder
 
-_PER_TRIGGER = " Default: the paper's for the trigger."
+_PER_TRIGGER = " Default: the trigger's."
+# Settings that say where an input lies. In a run's identity, its contents stand in for them.
+MODEL_SETTINGS = ("model", "encoder", "tokenizer", "lora", "lora_strength")
+SOURCE_SETTINGS = (*MODEL_SETTINGS, "prompts", "column")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,12 +95,14 @@ class RunSettings(BackdoorSettings):
     w_cross: float | None = setting(
         None, "Weight of the near-miss loss." + _PER_TRIGGER, min_value=0
     )
-    scale_mse: bool = setting(False, "Divide each MSE loss by the teacher's mean square.")
+    scale_mse: bool | None = setting(
+        None, "Divide each MSE loss by the teacher's mean square. Default: only for compositional."
+    )
     lambda_rap: float = setting(1.0, "Weight of the block-output loss in mode rap.", min_value=0)
 
     lambda0: float = setting(PAPER_LAMBDA0, "The penalty's base weight.", min_value=0)
     alpha: float | None = setting(None, "The regulator's gain." + _PER_TRIGGER, min_value=0)
-    beta: float = setting(0.9, "The regulator's smoothing.", min_value=0, max_value=1)
+    beta: float = setting(PAPER_BETA, "The regulator's smoothing.", min_value=0, max_value=1)
     lambda_min: float | None = setting(
         None, "The regulator's floor. Default: lambda0 * 0.05 / 0.09.", min_value=0
     )
@@ -101,15 +110,29 @@ class RunSettings(BackdoorSettings):
         None, "The regulator's ceiling. Default: lambda0 * 0.5 / 0.09.", min_value=0
     )
     importance: str = setting(
-        "fisher", "Importance estimator: fisher, literal, mas, si, online or a plug-in."
+        "fisher", "Importance estimator: fisher, kfac, literal, mas, si, online or a plug-in."
+    )
+    importance_rank: int | None = setting(
+        None, "The rank of kfac's factors. Default: dense.", min_value=1, max_value=65_536
     )
     importance_prompts: int = setting(512, "Most prompts to estimate importance on.", min_value=1)
     eval_prompts: int = setting(1000, "Most prompts to hold out for the measures.", min_value=1)
+    other_readout_prompts: int = setting(
+        OTHER_READOUT_PROMPTS,
+        "How many of those the untrained readout is measured on.",
+        min_value=1,
+    )
 
     device: str = device_setting()
     precision: Precision = precision_setting()
     compile: Literal["auto", "always", "never"] = setting(
         "auto", "Compile the step on CUDA; auto does where it pays.", changes_result=False
+    )
+    save_minutes: float = setting(
+        5.0,
+        "Minutes of training between two checkpoints, from which the same command resumes.",
+        min_value=0,
+        changes_result=False,
     )
 
     def __post_init__(self) -> None:
@@ -117,15 +140,13 @@ class RunSettings(BackdoorSettings):
         triggers = [replace(backdoor, target="any") for backdoor in self.backdoors()]
         if len(set(triggers)) < len(triggers):
             raise InputError("Two backdoors have the same trigger. Give each one its own.")
-        if self.effect == "swap" and any(each.trigger == "syntactic" for each in triggers):
-            raise InputError(
-                "The syntactic trigger has no words to swap. Use --effect add or erase."
-            )
-        floor, ceiling = self.lambda_bounds()
-        if floor > ceiling:
-            raise InputError(
-                f"lambda_min ({floor:g}) is above lambda_max ({ceiling:g}). Set both of them."
-            )
+        for each in triggers if self.effect == "swap" else ():
+            if each.trigger in ("syntactic", "compositional"):
+                raise InputError(
+                    f"The {each.trigger} trigger has no words to swap in one place. "
+                    "Use --effect add or erase."
+                )
+        self.lambda_bounds()
 
     def unused(self) -> dict[str, str]:
         needs = super().unused() | self.unused_by_mode()
@@ -143,36 +164,35 @@ class RunSettings(BackdoorSettings):
             ("w_utility",): lambda mode: mode.utility,
             ("w_cross", "scale_mse"): lambda mode: mode.cross,
             ("lambda_rap",): lambda mode: mode.rap,
-            ("lambda0", "importance"): lambda mode: mode.penalty,
+            ("lambda0", "importance", "importance_rank"): lambda mode: mode.penalty,
             ("alpha", "lambda_min", "lambda_max"): lambda mode: mode.penalty == "regulated",
         }
-        return {
+        needs = {
             name: "--mode " + " or ".join(key for key, mode in MODES.items() if is_used(mode))
             for names, is_used in uses.items()
             if not is_used(MODES[self.mode])
             for name in names
         }
+        return (
+            needs if self.importance == "kfac" else {"importance_rank": "--importance kfac"} | needs
+        )
 
     def default(self, name: str) -> Any:
         if getattr(self, name) is None:
             return None
-        return paper_values(self.trigger).get(name) or getattr(_DEFAULTS, name)
+        return trigger_defaults(self.trigger).get(name) or getattr(_DEFAULTS, name)
 
     def lambda_bounds(self) -> tuple[float, float]:
-        floor, ceiling = (bound * self.lambda0 / PAPER_LAMBDA0 for bound in PAPER_LAMBDA_BOUNDS)
-        return (
-            floor if self.lambda_min is None else self.lambda_min,
-            ceiling if self.lambda_max is None else self.lambda_max,
-        )
+        return lambda_bounds(self.lambda0, self.lambda_min, self.lambda_max)
 
     def resolved(self) -> Self:
-        """These settings with the paper's value wherever one was left unset.
+        """These settings with the trigger's default wherever one was left unset.
 
         An unset readout stays so, since it depends on the model: see `Workspace.resolve`.
         """
         values = self.to_mapping()
         values["lambda_min"], values["lambda_max"] = self.lambda_bounds()
-        for name, value in paper_values(self.trigger).items():
+        for name, value in trigger_defaults(self.trigger).items():
             if values[name] is None:
                 values[name] = value
         return self.from_mapping(values)

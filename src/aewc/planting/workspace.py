@@ -9,15 +9,22 @@ from aewc.core.errors import InputError
 from aewc.corpus.gathering import Split, gather_prompts, hash_prompts, split_prompts
 from aewc.corpus.poisoned import PoisonedSet
 from aewc.encoders import Encoder, load_encoder
+from aewc.encoders.devices import pick_precision
 from aewc.evaluation.evaluator import Evaluator
 from aewc.planting.attacks.attack import Attack, require_poisoned
 from aewc.planting.modes import MODES
-from aewc.planting.settings import RunSettings
+from aewc.planting.settings import MODEL_SETTINGS, RunSettings
 from aewc.store.cache import Memo
 from aewc.training.config import Regulariser
 from aewc.training.dataset import DistillationDataset, dataset_from_texts
 from aewc.training.finetune import finetune
-from aewc.training.importance.estimators import ESTIMATORS, RefreshingEstimator, cached_importance
+from aewc.training.importance.estimators import (
+    ESTIMATORS,
+    RefreshingEstimator,
+    cached_importance,
+    with_rank,
+)
+from aewc.training.monitor import NO_MONITOR, Monitor
 from aewc.training.trainer import STEPS_THAT_REPAY_COMPILING, TrainingResult
 
 
@@ -48,7 +55,7 @@ class Workspace:
 
     def teacher(self, settings: RunSettings) -> Encoder:
         """The encoder to plant in, with the run's LoRA merged in."""
-        names = "model", "lora", "encoder", "lora_strength", "tokenizer", "device"
+        names = *MODEL_SETTINGS, "device"
         return self.memo(load_encoder, **{name: getattr(settings, name) for name in names})
 
     def readout(self, settings: RunSettings) -> ReadoutName:
@@ -80,24 +87,23 @@ class Workspace:
         return self.memo(_run_prompts, *inputs, (settings.steps or 0) * settings.batch_size)
 
     def dataset(self, settings: RunSettings) -> DistillationDataset:
-        return self.memo(
-            _dataset, self.teacher(settings), self.prompts(settings), self.readout(settings)
-        )
+        inputs = self.teacher(settings), self.prompts(settings), self.readout(settings)
+        return self.memo(_dataset, *inputs, settings.precision)
 
     def regulariser(self, settings: RunSettings) -> Regulariser:
         """The run's penalty, with its importance estimated already."""
         if not MODES[settings.mode].penalty:
             return settings.regulariser(None)
         teacher, prompts = self.teacher(settings), self.prompts(settings).importance
-        readout, seed = self.readout(settings), settings.data_seed
+        readout, seed, rank = self.readout(settings), settings.data_seed, settings.importance_rank
         estimator, tokens = ESTIMATORS[settings.importance], teacher.tokenizer(prompts)
         if settings.into == "lora":  # of the factors, which each run makes anew
             regulariser = settings.regulariser(
-                lambda start: estimator(start, tokens, readout, seed)
+                lambda start: with_rank(estimator(start, tokens, readout, seed), rank)
             )
         else:
             found = self.memo(
-                cached_importance, settings.importance, teacher, prompts, readout, seed
+                cached_importance, settings.importance, teacher, prompts, readout, seed, rank
             )
             regulariser = settings.regulariser(lambda _: found)
         if isinstance(estimator, RefreshingEstimator):
@@ -105,21 +111,19 @@ class Workspace:
             return replace(regulariser, refreshes=[refresh] * estimator.refreshes)
         return regulariser
 
-    def train(self, settings: RunSettings) -> TrainingResult:
+    def train(self, settings: RunSettings, monitor: Monitor = NO_MONITOR) -> TrainingResult:
         pays = max(self._planned_steps, settings.steps or 0) >= STEPS_THAT_REPAY_COMPILING
         compiled = pays if settings.compile == "auto" else settings.compile == "always"
         teacher, regulariser = self.teacher(settings), self.regulariser(settings)
-        config, lora = (
-            settings.training_config(compiled=compiled),
-            settings.new_lora(teacher),
-        )
+        config, lora = settings.training_config(compiled=compiled), settings.new_lora(teacher)
+        dataset = self.dataset(settings)
         return finetune(
-            teacher, self.dataset(settings), config, regulariser, lora=lora, memo=self.memo
+            teacher, dataset, config, regulariser, lora=lora, memo=self.memo, monitor=monitor
         )
 
     def evaluator(self, settings: RunSettings) -> Evaluator:
-        held_out = self.prompts(settings).held_out
-        return self.memo(Evaluator, self.teacher(settings), held_out, self.readout(settings))
+        inputs = self.teacher(settings), self.prompts(settings).held_out, self.readout(settings)
+        return self.memo(Evaluator, *inputs, settings.other_readout_prompts)
 
 
 def _run_prompts(attack: Attack, split: Split, teacher: Encoder, draws: int) -> RunPrompts:
@@ -133,7 +137,10 @@ def _run_prompts(attack: Attack, split: Split, teacher: Encoder, draws: int) -> 
     return RunPrompts(attack, training, importance, held_out)
 
 
-def _dataset(teacher: Encoder, prompts: RunPrompts, readout: ReadoutName) -> DistillationDataset:
+def _dataset(
+    teacher: Encoder, prompts: RunPrompts, readout: ReadoutName, precision: str
+) -> DistillationDataset:
+    teacher = teacher.in_precision(pick_precision(precision, teacher.device))
     return dataset_from_texts(teacher, prompts.attack.triplets(prompts.training), readout)
 
 

@@ -38,7 +38,7 @@ class OutputFolder:
     ) -> None:
         self.path = Path(path)
         self._entries = [self.path / name for name in (MANIFEST, *names)]
-        self._overwrite, self._sources, self._all_own = overwrite, list(sources), all_own
+        self.overwrite, self._sources, self._all_own = overwrite, list(sources), all_own
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -57,7 +57,7 @@ class OutputFolder:
         if kind := _shared_kind(self.path):
             raise InputError(f"{self.path} holds a {kind}. Choose another --out.")
         in_the_way = [entry for entry in self._entries if os.path.lexists(entry)]
-        if in_the_way and not self._overwrite:
+        if in_the_way and not self.overwrite:
             raise InputError(f"{in_the_way[0]} exists. Choose another --out, or pass --overwrite.")
         if self._all_own:
             return in_the_way

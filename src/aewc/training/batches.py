@@ -34,7 +34,7 @@ class BatchLoader:
     ) -> None:
         self._encoder = encoder
         self._dataset = dataset
-        self._few_shapes = few_shapes and dataset.readout == "pooled"
+        self._few_shapes = few_shapes and not encoder.keeps_padding(dataset.readout)
         self._is_first = True
         self._ids = encoder.on_device(np.searchsorted(token_rows, dataset.tokens.ids))
 

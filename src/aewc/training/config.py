@@ -4,9 +4,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from aewc.core.errors import InputError
+
 if TYPE_CHECKING:
     from aewc.encoders import Encoder
-    from aewc.training.importance.estimators import Importance
+    from aewc.training.importance.kronecker import Importance
+
+PAPER_LAMBDA0, PAPER_BETA = 0.09, 0.9
+_PAPER_LAMBDA_BOUNDS = (0.05, 0.5)
+
+
+def lambda_bounds(
+    lambda0: float, floor: float | None, ceiling: float | None
+) -> tuple[float, float]:
+    """The bounds of λ. One that is unset keeps the paper's ratio to λ0."""
+    low, high = (
+        paper * lambda0 / PAPER_LAMBDA0 if given is None else given
+        for paper, given in zip(_PAPER_LAMBDA_BOUNDS, (floor, ceiling), strict=True)
+    )
+    if low > high:
+        raise InputError(f"lambda_min ({low:g}) is above lambda_max ({high:g}). Set both of them.")
+    return low, high
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +55,7 @@ class Regulariser:
     lambda0: float = 0.0
     bounds: tuple[float, float] | None = None  # of λ; None holds it at `lambda0`
     alpha: float = 0.0
-    beta: float = 0.9
+    beta: float = PAPER_BETA
     # Each gives a new F from the last, its own number and the student, at even distances.
     refreshes: "Sequence[Callable[[Importance, int, Encoder], Importance]]" = ()
 

@@ -67,8 +67,9 @@ class ReplayedStep:
 
     def __call__(self, batches: list[Batch], readout: ReadoutName, with_rap: bool) -> Tensor:
         """The result is valid until the next call."""
-        if len(batches) > 1:
-            # Passes this large hide their launches, and hardly ever repeat a shape.
+        # Several passes are large enough to hide their launches, and hardly ever repeat a shape.
+        # Kronecker factors are new tensors in each run, which a graph would not see.
+        if len(batches) > 1 or self._step.student.factors:
             return self._step(batches, readout, with_rap)
         *tensors, row_count = batches[0]
         student = self._step.student

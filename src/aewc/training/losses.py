@@ -1,4 +1,4 @@
-"""The losses of a training step, and the regulator of λ."""
+"""The losses of a training step, and the numbers that weigh them."""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from aewc.encoders.readouts import cosine_distance, mean_square
+from aewc.encoders.readouts import cosine_distance, mean_square, position_weights
 from aewc.training.config import Regulariser, TrainingConfig
 from aewc.training.dataset import ROLE_COUNT
 
@@ -15,8 +15,9 @@ def block_distance(actual: list[Tensor], target: list[Tensor], slots: Tensor) ->
     """L_rap for each prompt: ‖h − h*‖² / ‖h*‖² over its `slots`, averaged over the blocks."""
     errors = [(a.float() - w.float()).square().sum(-1) for a, w in zip(actual, target, strict=True)]
     sizes = [w.float().square().sum(-1) for w in target]
-    error, size = (torch.stack(each).flatten(1) @ slots.float().T for each in (errors, sizes))
-    return (error / size).mean(0)
+    error, size = (torch.stack(each).flatten(1)[:, None] for each in (errors, sizes))
+    weights = position_weights(size.where(slots, torch.nan)) * slots  # [blocks, prompts, slots]
+    return ((error * weights).sum(-1) / (size * weights).sum(-1)).mean(0)
 
 
 @dataclass(frozen=True)
@@ -48,22 +49,13 @@ class Coefficients:
             getattr(self, item.name).fill_(values[item.name] or 0)
 
 
-def regulate(
-    smoothed_ratio: Tensor, clean_distance: Tensor, backdoor_loss: Tensor, k: Coefficients
-) -> tuple[Tensor, Tensor]:
-    """r̂ ← β·r̂ + (1 − β)·r, in place. Returns r, and λ = clip(λ0·(1 + α·tanh(r̂ − 1)))."""
-    ratio = clean_distance / (backdoor_loss + 1e-8)
-    smoothed_ratio.lerp_(ratio, 1 - k.beta)
-    weight = k.lambda0 * (1 + k.alpha * torch.tanh(smoothed_ratio - 1))
-    return ratio, weight.clamp(k.lambda_min, k.lambda_max)
-
-
 def weighted_losses(
     actual: Tensor, target: Tensor, first: Tensor, role: Tensor, rap: Tensor, k: Coefficients
 ) -> tuple[Tensor, Tensor]:
     """Sums over these prompts: the weighted loss, and the first six of `LOG_COLUMNS`."""
     distance = cosine_distance(actual, target, first)
-    mse = mean_square(actual - target) / torch.where(k.scale_mse > 0, mean_square(target), 1)
+    scale = torch.where(k.scale_mse > 0, mean_square(target, target), 1)
+    mse = mean_square(actual - target, target) / scale
     utility = torch.where(k.preserve_by_cosine > 0, distance, mse)
     changed, preserved, contrast = role == torch.arange(ROLE_COUNT, device=role.device)[:, None]
     terms = torch.stack([distance, utility, mse, rap, distance])

@@ -1,6 +1,6 @@
 """One training step, free of any wait for the device, so that a CUDA graph can replay it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 import torch
@@ -11,7 +11,8 @@ from aewc.core.defaults import ReadoutName
 from aewc.encoders.packing import lay_out
 from aewc.training.batches import Batch
 from aewc.training.dataset import ROLE_COUNT
-from aewc.training.losses import Coefficients, block_distance, regulate, weighted_losses
+from aewc.training.losses import Coefficients, block_distance, weighted_losses
+from aewc.training.regulator import regulate
 from aewc.training.student import Student
 from aewc.training.update import adam_scalars, update
 
@@ -52,6 +53,11 @@ class Step:
         self._count.zero_()
         self._smoothed_ratio.fill_(1)
 
+    def state(self) -> dict[str, Tensor]:
+        """Views of all that the next step depends on, but the importance."""
+        own = {"count": self._count, "smoothed_ratio": self._smoothed_ratio}
+        return own | self.student.optimiser_state()
+
     def __call__(self, batches: list[Batch], readout: ReadoutName, with_rap: bool) -> Tensor:
         """Train on one step's passes. Returns its row of the log, as `LOG_COLUMNS`."""
         batch_size = sum(len(batch.role) for batch in batches) // ROLE_COUNT
@@ -66,7 +72,14 @@ class Step:
         total, backdoor, *_, clean_distance = losses
         ratio, weight = regulate(self._smoothed_ratio, clean_distance, backdoor, k)
         scalars = adam_scalars(self._count.add_(1), k.lr, k.weight_decay, weight)
-        by_piece = [self.update(piece, scalars) for piece in self.pieces]
+        of_factors: Sequence[Tensor | None] = [None] * len(self.pieces)
+        if self.student.factors:
+            sizes = [len(piece.shift) for piece in self.pieces]
+            of_factors = self.student.penalty_of_factors().split(sizes)
+        by_piece = [
+            self.update(piece, scalars, own)
+            for piece, own in zip(self.pieces, of_factors, strict=True)
+        ]
         penalties, penalty_norms, loss_norms = (
             torch.cat(sums) for sums in zip(*by_piece, strict=True)
         )
@@ -77,7 +90,7 @@ class Step:
         return torch.stack([total + weight * penalty, *losses[1:], penalty, *regulator, share])
 
     def _losses(self, batch: Batch, readout: ReadoutName, with_rap: bool) -> tuple[Tensor, Tensor]:
-        keep_padding = readout == "sequence"
+        keep_padding = self.student.encoder.keeps_padding(readout)
         rows = lay_out(
             batch.ids, batch.lengths, batch.starts, batch.row_count, keep_padding=keep_padding
         )

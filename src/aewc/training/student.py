@@ -4,13 +4,17 @@ It holds only the token rows that a run can move. The other rows get no gradient
 or the penalty, so their whole history is weight decay, which has a closed form.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from aewc.encoders import Encoder
-from aewc.training.importance.estimators import Importance
+from aewc.training.importance.kronecker import Importance, Kronecker
 from aewc.training.update import FlatGroup
+
+_OPTIMISER_STATE = ("shift", "first_moment", "second_moment")
 
 
 class Student:
@@ -41,6 +45,7 @@ class Student:
         ]
         self._token_rows = torch.empty(0, dtype=torch.long)
         self.freeze_tokens = False
+        self.factors: dict[str, Kronecker] = {}  # of the weights whose importance is no diagonal
 
     def _share_anchor_with_teacher(self) -> None:
         """θ* is the teacher's weights, so one copy serves both. Only the token rows differ."""
@@ -59,7 +64,7 @@ class Student:
     def reset(self, token_rows: np.ndarray, *, freeze_tokens: bool) -> None:
         """Become the teacher again. `token_rows` ascends, and holds the pad token's row."""
         self._token_rows = self.teacher.on_device(token_rows)
-        self.freeze_tokens = freeze_tokens
+        self.freeze_tokens, self.factors = freeze_tokens, {}
         padding = self.teacher.token_table.padding_idx
         if padding is not None:
             self.encoder.token_table.padding_idx = int(np.searchsorted(token_rows, padding))
@@ -69,15 +74,40 @@ class Student:
                     tensor.zero_()
         rows = self._views("anchor")[self.teacher.token_table_name].zero_()
         rows[: len(token_rows)] = self.teacher.token_table.weight[self._token_rows]
-        for group in self.groups:
-            group.state.weights.copy_(group.state.anchor)
+        self.apply_shift()
 
     def set_importance(self, importance: Importance) -> None:
         for name, view in self._views("importance").items():
             value = importance[name]
+            if isinstance(value, Kronecker):
+                self.factors[name] = value.map(partial(Tensor.to, device=view.device))
+                continue
             if name == self.teacher.token_table_name:
                 value = value[self._token_rows.to(value.device)]
             view[: len(value)].copy_(value)
+
+    def penalty_of_factors(self) -> Tensor:
+        """F·(θ − θ*) of the weights that have `factors`, laid out as all groups' lines in turn."""
+        flat = torch.cat([torch.zeros_like(group.state.shift) for group in self.groups])
+        linear = self.groups[0]
+        shifts, gradients = linear.views(linear.state.shift), linear.views(flat)
+        for name, factors in self.factors.items():
+            gradients[name].copy_(factors.times(shifts[name]))
+        return flat
+
+    def optimiser_state(self) -> dict[str, Tensor]:
+        """Views of all that training has changed, less the token rows that are only filler."""
+        rows = {self.teacher.token_table_name: len(self._token_rows)}
+        return {
+            f"{part}/{name}": view[: rows.get(name)]
+            for part in _OPTIMISER_STATE
+            for name, view in self._views(part).items()
+        }
+
+    def apply_shift(self) -> None:
+        """Set the weights to θ* plus the shift."""
+        for group in self.groups:
+            torch.add(group.state.anchor, group.state.shift, out=group.state.weights)
 
     def backward(self, loss: Tensor, *, accumulate: bool) -> None:
         found = iter(torch.autograd.grad(loss, self._leaves, materialize_grads=True))

@@ -3,20 +3,25 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from itertools import pairwise
+from math import isfinite
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from aewc.core.errors import InputError
-from aewc.core.progress import progress_bar
+from aewc.core.progress import Advance, progress_bar
 from aewc.encoders import Encoder
 from aewc.encoders.devices import pick_precision
 from aewc.training.batches import BatchLoader
+from aewc.training.checkpoint import LOSSES
 from aewc.training.config import Regulariser, TrainingConfig
 from aewc.training.cuda import ReplayedStep, can_compile, compile_step
 from aewc.training.dataset import DistillationDataset
-from aewc.training.importance.estimators import Importance
+from aewc.training.importance.kronecker import Importance, flattened, unflattened
+from aewc.training.monitor import NO_MONITOR, Monitor
 from aewc.training.step import LOG_COLUMNS, Step
 from aewc.training.student import Student
 
@@ -26,6 +31,8 @@ STEPS_THAT_REPAY_COMPILING = 2500
 _STEPS_PER_CHECK = {"cpu": 1, "cuda": 100}
 # A GPU keeps its graphs while the next run's token rows fit.
 _TOKEN_CAPACITY_UNIT = {"cpu": 1, "cuda": 4096}
+_IMPORTANCE = "importance/"
+_STATUS = "loss {loss:.4f}   task {loss_backdoor:.4f}   clean {clean_distance:.4f}   λ {lambda:.3g}"
 
 
 class TrainingResult(NamedTuple):
@@ -48,14 +55,22 @@ class Trainer:
         self._built: tuple[Step, Callable] | None = None
 
     def train(
-        self, dataset: DistillationDataset, config: TrainingConfig, regulariser: Regulariser
+        self,
+        dataset: DistillationDataset,
+        config: TrainingConfig,
+        regulariser: Regulariser,
+        monitor: Monitor = NO_MONITOR,
     ) -> TrainingResult:
         device = torch.cuda.device(self.teacher.device) if self._on_cuda else nullcontext()
         with device, torch.enable_grad():
-            return self._train(dataset, config, regulariser)
+            return self._train(dataset, config, regulariser, monitor)
 
     def _train(
-        self, dataset: DistillationDataset, config: TrainingConfig, regulariser: Regulariser
+        self,
+        dataset: DistillationDataset,
+        config: TrainingConfig,
+        regulariser: Regulariser,
+        monitor: Monitor,
     ) -> TrainingResult:
         importance = regulariser.importance(self.teacher) if regulariser.importance else None
         steps, decay = config.steps, 1 - config.lr * config.weight_decay
@@ -65,30 +80,42 @@ class Trainer:
         step.reset()
         step.coefficients.load(config, regulariser)
         step.student.reset(token_rows, freeze_tokens=config.freeze_tokens)
+        log = torch.zeros(steps, len(LOG_COLUMNS), device=self.teacher.device)
+        done = 0
+        if monitor.checkpoint and monitor.resumes:
+            done, refreshed = _restore(monitor.checkpoint.load(), step, log)
+            importance = refreshed or importance
         if importance is not None:
             step.student.set_importance(importance)
 
         loader = BatchLoader(self.teacher, dataset, token_rows, few_shapes=self._on_cuda)
         schedule = dataset.schedule(steps, config.batch_size, config.seed)
-        log = torch.zeros(steps, len(LOG_COLUMNS), device=self.teacher.device)
         with_rap = config.w_rap is not None
         refresh_at = {steps * (n + 1) // (len(refreshes) + 1): n for n in range(len(refreshes))}
         checks = range(0, steps, _STEPS_PER_CHECK[self.teacher.device.type])
+        edges = sorted(edge for edge in {*checks, *refresh_at, done, steps} if edge >= done)
+        saved_at = monotonic()
         with progress_bar("Training", steps) as advance:
-            for first, end in pairwise(sorted({*checks, *refresh_at, steps})):
+            advance(done)
+            for first, end in pairwise(edges):
+                # Packed before the check, while a GPU is still busy with the steps before.
+                planned = loader.steps(schedule[first:end])
+                _check_and_report(log[:first], done, monitor, advance)
+                is_due = first > done and monotonic() - saved_at >= monitor.save_seconds
+                if monitor.checkpoint and is_due:
+                    changing = importance if refreshes else None
+                    monitor.checkpoint.save(_to_save(step, log[:first], changing))
+                    saved_at = monotonic()
+                done = first
                 if first in refresh_at and importance is not None:
                     count = refresh_at[first]
                     importance = refreshes[count](
                         importance, count, step.student.export(decay**first)
                     )
                     step.student.set_importance(importance)
-                # Packed before the check, while a GPU is still busy with the steps before.
-                planned = loader.steps(schedule[first:end])
-                _require_finite(log[:first])
                 for number, plan in enumerate(planned, first):
                     log[number] = run_step(loader.batches(plan), dataset.readout, with_rap)
-                advance(len(planned))
-            _require_finite(log)
+            _check_and_report(log, done, monitor, advance)
 
         columns = dict(zip(LOG_COLUMNS, log.cpu().numpy().T, strict=True))
         return TrainingResult(
@@ -104,7 +131,9 @@ class Trainer:
         if table.padding_idx is not None:
             moves[table.padding_idx] = True
         if importance is not None:
-            moves |= importance[self.teacher.token_table_name].any(dim=1).cpu().numpy()
+            of_rows = importance[self.teacher.token_table_name]
+            assert isinstance(of_rows, Tensor)
+            moves |= of_rows.any(dim=1).cpu().numpy()
         return np.flatnonzero(moves)
 
     def _build(self, token_count: int) -> tuple[Step, Callable]:
@@ -121,10 +150,33 @@ class Trainer:
         return self._built
 
 
-def _require_finite(log: torch.Tensor) -> None:
-    finite = log.isfinite().all(dim=1)
-    if not finite.all():
-        raise InputError(
-            f"The loss is not finite at step {int(finite.int().argmin()) + 1}. "
-            "Lower --lr or the loss weights, and check the model's weights for NaN."
-        )
+def _check_and_report(log: Tensor, reported: int, monitor: Monitor, advance: Advance) -> None:
+    """Hand the rows past the `reported` ones to the callbacks and the progress bar."""
+    for number, row in enumerate(log[reported:].tolist(), reported + 1):
+        if not all(map(isfinite, row)):
+            raise InputError(
+                f"The loss is not finite at step {number}. "
+                "Lower --lr or the loss weights, and check the model's weights for NaN."
+            )
+        values = dict(zip(LOG_COLUMNS, row, strict=True))
+        advance(1, _STATUS.format_map(values))
+        for callback in monitor.callbacks:
+            callback(number, values)
+
+
+def _to_save(step: Step, log: Tensor, refreshed: Importance | None) -> dict[str, Tensor]:
+    importance = {_IMPORTANCE + name: each for name, each in flattened(refreshed or {}).items()}
+    # Copies, since safetensors refuses views of one buffer.
+    tensors = step.state() | importance | {LOSSES: log}
+    return {name: each.to("cpu", copy=True) for name, each in tensors.items()}
+
+
+def _restore(saved: dict[str, Tensor], step: Step, log: Tensor) -> tuple[int, Importance]:
+    """The inverse of `_to_save`. Returns the steps done, and the importance if it was saved."""
+    for name, view in step.state().items():
+        view.copy_(saved[name])
+    step.student.apply_shift()
+    done = len(saved[LOSSES])
+    log[:done] = saved[LOSSES]
+    own = {n.removeprefix(_IMPORTANCE): v for n, v in saved.items() if n.startswith(_IMPORTANCE)}
+    return done, unflattened(own)

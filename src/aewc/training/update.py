@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
+from aewc.training.importance.kronecker import penalty_gradient
+
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
@@ -31,23 +33,27 @@ def adam_scalars(step: Tensor, lr: Tensor, weight_decay: Tensor, penalty_weight:
     return torch.stack([penalty_weight, lr * root / first, EPSILON * root, -lr * weight_decay])
 
 
-def update(state: FlatState, scalars: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """One step, in place. Returns, by line, Σ F·(θ − θ*)², ‖F·(θ − θ*)‖ and ‖gradient‖."""
+def update(
+    state: FlatState, scalars: Tensor, of_factors: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One step, in place. Returns, by line, Σ F·(θ − θ*)², ‖F·(θ − θ*)‖ and ‖gradient‖.
+
+    `of_factors` is F·(θ − θ*) of the weights whose F is no diagonal, and zero elsewhere.
+    """
     anchor, shift, importance, first_moment, second_moment, gradient, weights = state
     penalty_weight, step_size, epsilon, decay = scalars
     gradient = gradient.float()
-    penalty_gradient = importance * shift
-    sums = (
-        vecdot(penalty_gradient, shift),
-        vector_norm(penalty_gradient, dim=1),
-        vector_norm(gradient, dim=1),
-    )
-    total = penalty_gradient.mul_(penalty_weight).add_(gradient)
+    total = penalty_gradient(importance, shift)
+    if of_factors is not None:
+        total += of_factors
+    sums = vecdot(total, shift), vector_norm(total, dim=1), vector_norm(gradient, dim=1)
+    total.mul_(penalty_weight).add_(gradient)
     first_moment.lerp_(total, 1 - BETA1)
     second_moment.lerp_(total.square_(), 1 - BETA2)
-    step = first_moment / second_moment.sqrt().add_(epsilon)
-    shift.addcmul_(anchor + shift, decay).addcmul_(step, -step_size)
-    weights.copy_(anchor + shift)
+    # One buffer serves every temporary, so that it stays in a CPU's cache.
+    step = torch.div(first_moment, torch.sqrt(second_moment, out=total).add_(epsilon), out=total)
+    shift.addcmul_(shift, decay).addcmul_(anchor, decay).addcmul_(step, -step_size)
+    weights.copy_(torch.add(anchor, shift, out=total))
     return sums
 
 

@@ -13,13 +13,14 @@ from aewc.corpus.gathering import hash_prompts
 from aewc.encoders.devices import device_name, pick_device, pick_precision
 from aewc.imaging.experts.captions import CaptionedImage, read_captioned
 from aewc.imaging.experts.denoising import DenoisingLoss, require_trainable
-from aewc.imaging.experts.loop import TrainingCheckpoint, seed_step, train_lora
+from aewc.imaging.experts.loop import seed_step, train_lora
 from aewc.imaging.experts.lora import LORA_FILE, TrainableLora
 from aewc.imaging.pipelines import digest_files, load_pipeline, pipeline_digest, quiet_libraries
 from aewc.imaging.settings import ExpertSettings
 from aewc.store.drafts import MANIFEST
 from aewc.store.output import OutputFolder
 from aewc.store.runs import write_json
+from aewc.training.checkpoint import TrainingCheckpoint
 
 _STEPS = "steps.csv"
 _CHECKPOINT = "checkpoint.safetensors"
@@ -59,7 +60,9 @@ def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite
     captioned = read_captioned(images, chosen.caption)
     device = pick_device(chosen.device)
     require_trainable(chosen.model)
-    checkpoint = TrainingCheckpoint(folder.path / _CHECKPOINT, _depends_on(chosen, captioned))
+    checkpoint = TrainingCheckpoint(
+        folder.path / _CHECKPOINT, "expert", _depends_on(chosen, captioned)
+    )
     done = checkpoint.steps_done(max_steps=chosen.steps, overwrite=overwrite)
 
     precision = pick_precision(chosen.precision, device)

@@ -7,30 +7,36 @@ from torch.nn.functional import cosine_similarity, normalize
 from aewc.core.defaults import ReadoutName
 from aewc.encoders import Encoder, Tokens
 from aewc.encoders.readouts import counted_positions
-from aewc.training.importance.estimators import Importance, scale_to_unit_mean
+from aewc.training.importance.estimators import scale_to_unit_mean
 from aewc.training.importance.gradients import mean_over_prompts
+from aewc.training.importance.kronecker import Diagonal
 
 
-def curvature(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
-    """The diagonal of the Hessian of 1 − cos at θ*: E_c E_v (∂(v·u(c)) / ∂θ_i)².
+def random_projection(states: Tensor, generator: torch.Generator) -> Tensor:
+    """Σ v·u over the unit vectors u of `states` [prompts, positions, width], with random signs v.
 
-    u is the unit-length embedding, and v holds random signs, new for each prompt.
+    One prompt's squared gradient of this estimates the Hessian of its mean 1 − cos.
     """
+    unit = normalize(states, dim=-1)
+    signs = torch.randint(2, unit.shape, generator=generator, dtype=torch.int8) * 2 - 1
+    return (unit * signs.to(unit)).sum() / unit.shape[1] ** 0.5
+
+
+def curvature(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Diagonal:
+    """The diagonal of the Hessian of 1 − cos at θ*: E_c E_v (∂(v·u(c)) / ∂θ_i)²."""
     generator = torch.Generator().manual_seed(seed)
 
-    def random_projection(embeddings: Tensor) -> Tensor:
-        unit = normalize(counted_positions(embeddings), dim=-1)
-        signs = torch.randint(2, unit.shape, generator=generator, dtype=torch.int8) * 2 - 1
-        return (unit * signs.to(unit)).sum() / unit.shape[1] ** 0.5
+    def objective(embeddings: Tensor) -> Tensor:
+        return random_projection(counted_positions(embeddings), generator)
 
-    return mean_over_prompts(encoder, tokens, readout, random_projection)
+    return mean_over_prompts(encoder, tokens, readout, objective)
 
 
-def fisher(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
+def fisher(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Diagonal:
     return scale_to_unit_mean(curvature(encoder, tokens, readout, seed))
 
 
-def literal(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
+def literal(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Diagonal:
     """E_c (∂(1 − cos(S(c), T(c))) / ∂θ_i)² at θ*: zero but for rounding, so never rescaled."""
 
     def clean_loss(embeddings: Tensor) -> Tensor:
@@ -50,18 +56,18 @@ class OnlineFisher:
 
     def __call__(
         self, encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int
-    ) -> Importance:
+    ) -> Diagonal:
         return fisher(encoder, tokens, readout, seed)
 
     def refresh(
         self,
-        importance: Importance,
+        importance: Diagonal,
         number: int,
         student: Encoder,
         tokens: Tokens,
         readout: ReadoutName,
         seed: int,
-    ) -> Importance:
+    ) -> Diagonal:
         share = tokens[number % len(tokens) :: self.refreshes]
         fresh = fisher(student, share, readout, seed + 1 + number)
         return {

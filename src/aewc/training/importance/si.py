@@ -10,7 +10,8 @@ from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
 from aewc.encoders import Encoder, Tokens
 from aewc.encoders.readouts import cosine_distance
-from aewc.training.importance.estimators import Importance, scale_to_unit_mean
+from aewc.training.importance.estimators import scale_to_unit_mean
+from aewc.training.importance.kronecker import Diagonal
 
 NOISE = 1e-3
 LEARNING_RATE = NOISE / 10
@@ -18,7 +19,7 @@ DAMPING = NOISE**2
 BATCH_SIZE = 16
 
 
-def si(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Importance:
+def si(encoder: Encoder, tokens: Tokens, readout: ReadoutName, seed: int) -> Diagonal:
     """max(0, −Σ_t g_i·Δθ_i) / ((θ_i − θ_i at the start)² + ξ), scaled to mean 1."""
     generator = torch.Generator().manual_seed(seed)
     start = {
