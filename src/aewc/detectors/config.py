@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class SearchConfig:
     """Every result records these. Raise `version` when one changes, or the search itself does."""
 
-    version: int = 3
+    version: int = 4
+    min_width_for_bfloat16: int = 256  # narrower encoders gain nothing from it
 
     # Verdicts, set on the zoo's calibration part. The score is the share of a prompt that a trigger
     # erases, the shift how far it moves prompts, and the fit the share of that which words explain.

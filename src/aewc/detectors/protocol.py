@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol, Self
 
-from aewc.core.defaults import ReadoutName
-from aewc.core.settings import Settings, seed_setting, setting
+from aewc.core.defaults import Precision, ReadoutName
+from aewc.core.settings import Settings, precision_setting, seed_setting, setting
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit, is_plain
 from aewc.detectors.kinds import Kind, Severity
@@ -84,6 +84,7 @@ class SearchSettings(Settings):
         (), "A word to try, such as one that the model's page lists; repeat for several."
     )
     seed: int = seed_setting("Seeds the search.")
+    precision: Precision = precision_setting("the search, but not of its evidence")
 
     def with_trigger_words(self, words: Iterable[str]) -> Self:
         return replace(self, trigger_word=tuple(dict.fromkeys([*self.trigger_word, *words])))

@@ -11,7 +11,7 @@ import torch
 from aewc.checkpoints.lora_updates import Factors
 from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.detectors import Edit
-from aewc.encoders.readouts import Readout, aligned
+from aewc.encoders.readouts import Readout, aligned, position_weights
 from aewc.scanning.inventory.records import UnetCandidate
 
 BaseMatrices = Mapping[str, TensorSpan]
@@ -32,7 +32,11 @@ def state_filter(readout: Readout, edits: Sequence[Edit], prompts: list[str]) ->
     texts = [edit.applied(prompt) or prompt for prompt, edit in zip(prompts, cycle(edits))]
     clean, triggered = readout.sequences(prompts), readout.sequences(texts)
     matches = aligned(clean, readout.encoder.tokenizer(prompts), readout.encoder.tokenizer(texts))
-    clean, triggered, matches = (e.flatten(0, 1).double() for e in (clean, triggered, matches))
+    own, shared = (
+        position_weights(e.square().sum(-1)).sqrt()[..., None] for e in (clean, triggered)
+    )
+    weighted = clean * own, triggered * shared, matches * shared
+    clean, triggered, matches = (each.flatten(0, 1).double() for each in weighted)
     held = clean.T @ clean
     held += _RIDGE * held.diagonal().mean() * torch.eye(len(held))
     wanted = held + _TRIGGER_WEIGHT * matches.T @ triggered

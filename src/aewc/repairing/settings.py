@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 
 from aewc.core.defaults import Precision
 from aewc.core.settings import precision_setting, setting
-from aewc.planting.modes import PAPER_LAMBDA0
 from aewc.scanning.settings import ScanSettings
+from aewc.training.config import PAPER_LAMBDA0
 from aewc.triggers.settings import BackdoorSettings
 
 # Giving any of these names a trigger.
@@ -33,4 +33,4 @@ class RepairSettings(ScanSettings):
     lambda0: float = setting(
         PAPER_LAMBDA0, "The weight of the penalty that holds the rest.", min_value=0
     )
-    precision: Precision = precision_setting()
+    precision: Precision = precision_setting("training and of the search")

@@ -27,10 +27,8 @@ def ordinary_words(encoder: Encoder) -> list[str]:
 
 
 def _word(encoder: Encoder, row: int) -> str:
-    hf_tokenizer = encoder.tokenizer.hf_tokenizer
-    return (
-        hf_tokenizer.backend_tokenizer.decode([row]).removeprefix("##").removesuffix("</w>").strip()
-    )
+    backend = encoder.tokenizer.backend
+    return backend.decode([row]).removeprefix("##").removesuffix("</w>").strip()
 
 
 def with_rows_restored(

@@ -80,7 +80,7 @@ class FindingMaker:
         self, trial: Trial, form: str | None = None, clauses: Sequence[Edit] = ()
     ) -> Finding | None:
         """For this very edit. None if it does too little to fresh prompts."""
-        found = verify(trial.edit, self._pair, self._probes)
+        found = verify(trial.edit, self._pair.exact, self._probes)
         if found is None or found.shift < CONFIG.min_learned_shift:
             return None
         edit, made_of, readings = (

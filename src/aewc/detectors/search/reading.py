@@ -141,7 +141,7 @@ class Reader:
     @cached_property
     def _word_vectors(self) -> tuple[list[str], Tensor]:
         """The base's whole words and their vectors, which are kept on disk."""
-        base = self._pair.base
+        base, exact = self._pair.base, self._pair.exact.base
         token_text = TokenText(base.encoder)
 
         def make() -> Arrays:
@@ -149,11 +149,12 @@ class Reader:
             vectors = replace(base, projection=None).summaries(words, (), 1).half().numpy()
             return {"words": np.frombuffer(" ".join(words).encode(), np.uint8), "vectors": vectors}
 
-        encoders = [each.fingerprint for each in (base.encoder, *base.beside)]
+        encoders = [each.fingerprint for each in (exact.encoder, *exact.beside)]
         depends_on = (
             CONFIG.version,
             CONFIG.ending_gap,
             base.name,
+            base.encoder.precision,
             encoders,
             token_text.ids([string.printable]),
         )

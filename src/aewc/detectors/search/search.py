@@ -2,10 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from random import Random
 from typing import get_args
+
+from torch import Tensor
 
 from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
@@ -22,6 +25,7 @@ from aewc.detectors.search.trials import OutOfTime, ReadoutPair
 from aewc.detectors.search.trigger_search import SearchBudget, TriggerSearch
 from aewc.detectors.search.word_order import WordOrder
 from aewc.encoders import Encoder
+from aewc.encoders.devices import pick_precision
 from aewc.encoders.readouts import Readout
 
 
@@ -65,6 +69,11 @@ class _Search:
     ) -> None:
         self._readouts, self._prompts, self._settings = readouts, prompts, settings
         self.found = known
+        encoder = readouts[0][1].encoder
+        is_wide = encoder.model.config.hidden_size >= CONFIG.min_width_for_bfloat16
+        precision = pick_precision(settings.precision, encoder.device) if is_wide else "float32"
+        self._lowered = cache(partial(Encoder.in_precision, precision=precision))
+        self._summaries: dict[Hashable, Tensor] = {}
         self.is_complete = True
 
     def search(self) -> None:
@@ -76,7 +85,8 @@ class _Search:
         with progress_bar("Searching for triggers", 1 + len(self._readouts)) as advance:
             token_text, size = TokenText(suspect.encoder), self._scaled(CONFIG.shortlist_size)
             responses = None if suspect.projection is None else projection_responses(suspect, base)
-            tokens = shortlist(suspect.encoder, base.encoder, size, responses)
+            quick = self._lowered(suspect.encoder)
+            tokens = shortlist(suspect.encoder, base.encoder, size, responses, quick)
             top_tokens = [token for token in tokens.top_tokens if token_text.text([token])]
             phrases = PhraseSampler(
                 token_text, top_tokens, Random(settings.seed), tokens.top_tokens
@@ -99,7 +109,7 @@ class _Search:
             order = WordOrder(self._prompts[: CONFIG.max_prompts])
             advance(1)
             for number, both in enumerate(self._readouts):
-                pair = ReadoutPair(*both, probes.short[: CONFIG.short_pool], deadline)
+                pair = self._pair(*both, probes.short[: CONFIG.short_pool], deadline)
                 trigger_search = TriggerSearch(pair, probes, phrases, tokens)
                 for trial in trigger_search.try_finely([each.edit for each in self._triggers()]):
                     trigger_search.exclude(trial.edit, trial.direction)
@@ -112,6 +122,22 @@ class _Search:
                     self._try_trigger_words(trigger_search, maker)
                 edits += trigger_search.best_insertions(self._scaled(CONFIG.carried_over))
                 advance(1)
+
+    def _pair(
+        self, suspect: Readout, base: Readout, prompts: list[str], deadline: float
+    ) -> ReadoutPair:
+        """In the search's precision, with the pair in float32 for the evidence."""
+        suspect, base = (replace(each, known=self._summaries) for each in (suspect, base))
+        exact = ReadoutPair(suspect, base, prompts, deadline)
+        suspect, base = (
+            replace(
+                each,
+                encoder=self._lowered(each.encoder),
+                beside=tuple(map(self._lowered, each.beside)),
+            )
+            for each in (suspect, base)
+        )
+        return ReadoutPair(suspect, base, prompts, deadline, exact)
 
     def _rounds(
         self, search: TriggerSearch, maker: FindingMaker, number: int, groups: list[list[Edit]]

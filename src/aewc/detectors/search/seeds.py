@@ -79,12 +79,12 @@ def tokenizer_edits(suspect: Encoder, base: Encoder, token_text: TokenText) -> l
     """Each token that the suspect adds or renumbers, and each text that it alone replaces."""
     new, old = (encoder.tokenizer.hf_tokenizer for encoder in (suspect, base))
     changed = sorted(number for _, number in new.get_vocab().items() - old.get_vocab().items())
-    replaced = sorted(set(_replaced(new)) - set(_replaced(old)))
+    replaced = sorted(set(_replaced(suspect)) - set(_replaced(base)))
     return _everywhere([*replaced, *(token_text.text([number]) for number in changed)])
 
 
-def _replaced(hf_tokenizer: object) -> list[str]:
-    normalizer = hf_tokenizer.backend_tokenizer.normalizer  # type: ignore[attr-defined]
+def _replaced(encoder: Encoder) -> list[str]:
+    normalizer = encoder.tokenizer.backend.normalizer
     patterns: list[str] = []
     if normalizer:
         json.loads(

@@ -40,15 +40,23 @@ class Shortlist:
 
 @torch.no_grad()
 def shortlist(
-    suspect: Encoder, base: Encoder, size: int, responses: Tensor | None = None
+    suspect: Encoder,
+    base: Encoder,
+    size: int,
+    responses: Tensor | None = None,
+    quick: Encoder | None = None,
 ) -> Shortlist:
-    """`responses` is a further ranking: a number for each token."""
-    changed = [block for block in _changes(suspect, base) if block]
+    """`responses` is a further ranking: a number for each token.
+
+    `quick` is the suspect in the precision at which all tokens are sent through it.
+    """
+    quick = quick or suspect
+    changed = [block for block in _changes(suspect, base, quick) if block]
     filters = {layer: change for block in changed for layer, change in block.items()}
     layers = list(filters)
     first = layers[: min(CONFIG.first_layers, len(changed[0]))] if changed else []
     early = sum(map(len, changed[: CONFIG.early_blocks]))
-    plain, whitened = _responses(suspect, filters, first) if filters else ({}, {})
+    plain, whitened = _responses(quick, filters, first) if filters else ({}, {})
     rows = _row_changes(suspect, base)
     groups = [
         list(whitened.values()),
@@ -80,19 +88,21 @@ def _can_be_typed(encoder: Encoder) -> Tensor:
     is_typed = torch.ones(len(hf_tokenizer), dtype=torch.bool)
     is_typed[hf_tokenizer.all_special_ids] = False
     if is_uncased:
-        own = hf_tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
+        own = encoder.tokenizer.backend.get_vocab(with_added_tokens=False)
         is_typed[[number for token, number in own.items() if _CAPITAL.search(token)]] = False
     return is_typed.to(encoder.device)
 
 
-def _changes(suspect: Encoder, base: Encoder) -> Iterator[dict[nn.Module, Tensor]]:
-    """For each block, the leading directions [inputs, rank] of each linear layer's change."""
-    for new_block, old_block in zip(suspect.blocks, base.blocks, strict=True):
+def _changes(suspect: Encoder, base: Encoder, quick: Encoder) -> Iterator[dict[nn.Module, Tensor]]:
+    """For each block, the leading directions [inputs, rank] of each linear layer's change.
+
+    They are keyed by the layers of `quick`.
+    """
+    for blocks in zip(suspect.blocks, base.blocks, quick.blocks, strict=True):
         yield {
-            new: _leading(new.weight - old.weight)
-            for new, old in zip(new_block.modules(), old_block.modules(), strict=True)
-            if isinstance(new, nn.Linear) and isinstance(old, nn.Linear)
-            if not torch.equal(new.weight, old.weight)
+            layer: _leading(new.weight - old.weight)
+            for new, old, layer in zip(*(block.modules() for block in blocks), strict=True)
+            if isinstance(new, nn.Linear) and not torch.equal(new.weight, old.weight)
         }
 
 
@@ -136,8 +146,9 @@ def _responses(
         for layers in (list(filters), to_whiten)
     ]
 
+    @torch.autocast(suspect.device.type, enabled=False)
     def record_response(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        states = inputs[0][:, -1 - CONFIG.tokens_per_row : -1].flatten(0, 1)
+        states = inputs[0][:, -1 - CONFIG.tokens_per_row : -1].flatten(0, 1).float()
         if layer not in means:
             means[layer] = states.mean(0)
             if layer in to_whiten:

@@ -18,9 +18,7 @@ class TokenText:
         self._tokenize = encoder.tokenizer
         self.of_edit, self.is_word = cache(self._of_edit), cache(self._is_word)
         self._opening = int(self._tokenize([""]).lengths[0]) - 1  # T5 has no opening token
-        self._inner_mark = getattr(
-            self._hf_tokenizer.backend_tokenizer.model, "continuing_subword_prefix", ""
-        )
+        self._inner_mark = getattr(self._tokenize.backend.model, "continuing_subword_prefix", "")
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         """Without the opening and closing tokens."""
@@ -84,6 +82,6 @@ class TokenText:
 
     def text(self, ids: Sequence[int]) -> str:
         """Empty where the tokens spell nothing, as half of a character's bytes do."""
-        text = self._hf_tokenizer.backend_tokenizer.decode(list(ids), skip_special_tokens=False)
+        text = self._tokenize.backend.decode(list(ids), skip_special_tokens=False)
         text = text.replace("</w>", " ").removeprefix(self._inner_mark or "")
         return "" if "\ufffd" in text else " ".join(text.split()).replace(" ,", ",").strip(" ,")

@@ -30,16 +30,28 @@ class Trial:
 
 
 class ReadoutPair:
-    """The same readout of the suspect and of its base. `prompts` set the unit of distance."""
+    """The same readout of the suspect and of its base. `prompts` set the unit of distance.
+
+    `exact` is the same pair in float32, if this one has a lower precision.
+    """
 
     def __init__(
-        self, suspect: Readout, base: Readout, prompts: list[str], deadline: float
+        self,
+        suspect: Readout,
+        base: Readout,
+        prompts: list[str],
+        deadline: float,
+        exact: "ReadoutPair | None" = None,
     ) -> None:
         self.suspect, self.base, self._deadline = suspect, base, deadline
         self._styles: dict[str, Tensor] = {}
-        self.unit = (
-            2 * float(spread(self.read(prompts, (), CONFIG.padding)[1])) + CONFIG.spread_floor
-        )
+        self._exact = exact
+        self.unit = 2 * float(spread(base.summaries(prompts, (), CONFIG.padding)))
+        self.unit += CONFIG.spread_floor
+
+    @property
+    def exact(self) -> "ReadoutPair":
+        return self._exact or self
 
     def read(
         self, texts: Sequence[str], originals: Sequence[str], padding: int | None = None
