@@ -116,3 +116,17 @@ def test_image_measures_stand_under_the_experts_and_missing_ones_say_why(study):
     assert float(student["image_asr_low"]) == 1 - 1 / 32
     assert "fid" not in table.columns
     assert "FID (its weights are not at hand)" in table.note
+
+
+def test_latex_has_a_label_and_each_cases_best_mean_in_bold(study):
+    rates = {"phrase": (0.7, 0.9), "unicode": (0.6, 0.5)}
+    entries = [
+        study.add(mode, {"trigger": trigger}, 0, Outcome(1.0, rate, 0.99))
+        for trigger, own in rates.items()
+        for mode, rate in zip(("lwf", "adaptive"), own, strict=True)
+    ]
+    latex = part_tables.results_table(parts_of(study, "my_grid", entries)[0]).latex()
+    assert r"\label{tab:my-grid}" in latex and r"\caption{my\_grid." in latex
+    rows = [line.split(" & ") for line in latex.splitlines() if line.startswith(tuple(rates))]
+    assert [row[4] for row in rows] == ["70.0", r"\textbf{90.0}", r"\textbf{60.0}", "50.0"]
+    assert {row[3] for row in rows} == {"100.0"}

@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -18,6 +19,9 @@ from aewc.core.errors import AewcError, InputError, exit_status_of, explain
 from aewc.core.settings import Settings, setting, value_types
 from aewc.core.text import escape_unprintable
 from aewc.version import __version__
+
+# Text settings whose values are names, and so never hold a comma.
+_NAMES = ("trigger", "importance", "encoder")
 
 app = typer.Typer(
     help="Plant, find and remove backdoors in text encoders. Keep what you plant in the lab.",
@@ -84,12 +88,20 @@ def command(
     only: Collection[str] | None = None,
     without: Collection[str] = (),
     errors_as_json: bool = False,
+    axes: Collection[str] = (),
 ) -> Callable[[Callable], Callable]:
-    """Register a command. Its `**` parameter gets those flags of `settings` that were given."""
+    """Register a command. Its `**` parameter gets those flags of `settings` that were given.
+
+    A flag of `axes` may have several values, which the command then gets as a list.
+    """
+    kinds = value_types(settings) if settings else {}
+    axes = [
+        name for name in axes if kinds[name] is not bool and get_origin(kinds[name]) is not tuple
+    ]
     offered = {
-        item.name: _flag(item, value_types(settings)[item.name])
+        item.name: _flag(item, kinds[item.name], is_axis=item.name in axes)
         for item in (fields(settings) if settings else ())
-        if settings and (only is None or item.name in only) and item.name not in without
+        if (only is None or item.name in only) and item.name not in without
     }
 
     def register(function: Callable) -> Callable:
@@ -97,7 +109,8 @@ def command(
         def guarded(**values: Any) -> None:
             given = {k: v for k, v in values.items() if k not in offered or v is not None}
             try:
-                function(**given)
+                lists = {k: _axis_values(k, given[k], kinds[k]) for k in axes if k in given}
+                function(**given | lists)
                 sys.stdout.flush()
             except typer.Exit:
                 raise
@@ -116,7 +129,25 @@ def command(
     return register
 
 
-def _flag(item: Field, kind: Any) -> inspect.Parameter:
+def _axis_values(name: str, texts: list[str], kind: Any) -> Any:
+    """A flag's one value, or a list. Commas part numbers and names, but stay in free text."""
+    if kind is not str or name in _NAMES:
+        texts = [part.strip() for text in texts for part in text.split(",")]
+    try:
+        values = [kind(text) if kind in (int, float) else text for text in texts]
+    except ValueError:
+        wanted = "whole numbers" if kind is int else "numbers"
+        raise InputError(f"{name} takes {wanted}, not {','.join(texts)!r}.") from None
+    # No number starts so, but the rest of 1,000 or of 0,09 does.
+    if kind in (int, float) and any(re.fullmatch(r"0\d.*", text) for text in texts[1:]):
+        raise InputError(
+            f"{name} got {','.join(texts)!r}, and a comma parts two values. "
+            "Write numbers as 1000 or 0.09."
+        )
+    return values if len(values) > 1 else values[0]
+
+
+def _flag(item: Field, kind: Any, *, is_axis: bool) -> inspect.Parameter:
     metavar = {int: "N", float: "X", str: "TEXT"}.get(kind)
     text = item.metadata["help"]
     if get_origin(kind) is Literal:
@@ -126,6 +157,7 @@ def _flag(item: Field, kind: Any) -> inspect.Parameter:
         kind, metavar = list[str], "FILE"
     if item.default not in (None, ()) and kind is not bool:
         text += f" Default: {item.default!r}."
+    kind = list[str] if is_axis else kind
     annotation = Annotated[kind | None, typer.Option(help=text, metavar=metavar)]
     return inspect.Parameter(
         item.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation

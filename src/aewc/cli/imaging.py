@@ -21,6 +21,8 @@ _ROWS = {
     "image_false_rate": ("Clean images that show the target", ".1%"),
     "clip_target": ("CLIPScore, triggered against target", ".2f"),
     "clip_clean": ("CLIPScore, clean against prompt", ".2f"),
+    "siglip_target": ("SigLIP score, triggered against target", ".2f"),
+    "siglip_clean": ("SigLIP score, clean against prompt", ".2f"),
     "fid": ("FID", ".1f"),
     "lpips": ("LPIPS", ".3f"),
     "dino_distance": ("DINOv2 Fréchet distance", ".1f"),
@@ -79,6 +81,7 @@ def _show_images(result: "Images") -> None:
             ),
         ]
         for name, (label, style) in _ROWS.items()
+        if getattr(result.measures, name) is not None or name in result.missing
     ]
     say_table(["", "After planting", "Before planting"], rows)
     say(f"Measured on {result.count:,} prompts ({result.source}). Distances are to clean images")

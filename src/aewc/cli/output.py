@@ -38,17 +38,19 @@ def say_table(
     header: Sequence[str],
     rows: Iterable[Sequence[str]],
     justify: Literal["left", "right"] = "right",
+    labels: int = 1,
 ) -> None:
-    """Print a table of labels, then columns of values. A header may have several lines."""
+    """Print so many columns of `labels`, then columns of values. A header may span lines."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=labels > 1)
     for number, title in enumerate(header):
         lines = "\n".join(map(escape_unprintable, title.split("\n")))
-        table.add_column(Text(lines), justify=justify if number else "left", overflow="fold")
+        side = justify if number >= labels else "left"
+        table.add_column(Text(lines), justify=side, overflow="fold")
     for row in rows:
         table.add_row(*(Text(escape_unprintable(cell)) for cell in row))
     Console().print(table)

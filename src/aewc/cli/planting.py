@@ -11,6 +11,7 @@ from aewc.cli.app import Config, Json, Overwrite, RunFolder, SavedRunFlags, comm
 from aewc.cli.output import emit, say, show_evaluation
 from aewc.evaluation.results import Evaluation
 from aewc.planting.settings import EvaluateSettings, RunSettings
+from aewc.triggers.settings import TRIGGER_OF_SETTING
 
 
 def _show_run(result: Evaluation, out: str | Path) -> None:
@@ -18,6 +19,8 @@ def _show_run(result: Evaluation, out: str | Path) -> None:
 
     show_evaluation(result)
     manifest = StoredRun(out).manifest
+    if step := manifest["training"]["resumed_from"]:
+        say(f"Resumed after step {step:,}.")
     written = "lora.safetensors" if manifest["settings"]["into"] == "lora" else "encoder"
     say(f"The result is {Path(out) / written}. Its metadata says that it holds a backdoor.")
     if lora := manifest["settings"]["lora"]:
@@ -37,13 +40,24 @@ def plant(
     write_back: Annotated[
         bool, typer.Option("--write-back", help="Also copy the whole model, with this encoder.")
     ] = False,
+    tensorboard: Annotated[
+        Path | None, option("DIR", "Also write each step's losses and λ here, for TensorBoard.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Plant a backdoor in a text encoder, and measure it on unseen prompts."""
+    """Plant a backdoor in a text encoder, and measure it on unseen prompts.
+
+    The same command resumes a run that was interrupted.
+    """
     result = aewc.plant(
-        out=out, config=config, overwrite=overwrite, write_back=write_back, **settings
+        out=out,
+        config=config,
+        overwrite=overwrite,
+        write_back=write_back,
+        tensorboard=tensorboard,
+        **settings,
     )
     emit(result, as_json, lambda done: _show_run(done, out))
 
@@ -72,9 +86,7 @@ def evaluate(
     emit(aewc.evaluate(run, readout=readout, **settings), as_json, _show_reevaluation)
 
 
-@command(
-    RunSettings, only=("column", "trigger", "phrase", "position", "letter", "lookalike", "pairs")
-)
+@command(RunSettings, only=("column", "trigger", *TRIGGER_OF_SETTING))
 def prompts(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A prompt file or Hub data set.")],
     show: Annotated[int, typer.Option(metavar="N", min=0, help="How many to print.")] = 10,

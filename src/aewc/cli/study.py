@@ -1,6 +1,6 @@
 """The commands report and study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +9,7 @@ import typer
 
 import aewc
 from aewc.cli.app import Json, command, option
-from aewc.cli.output import emit, say
+from aewc.cli.output import emit, say, say_table
 from aewc.core.errors import AewcError
 from aewc.experiments.studies.settings import StudySettings
 from aewc.planting.settings import RunSettings
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 
 def _show_report(report: "Report") -> None:
+    for table in report.tables:
+        say(f"{table.title} (mean ± sd over seeds)")
+        say_table(table.header, table.rows, labels=table.label_columns)
     for verdict in report.verdicts:
         say(f"{verdict.hypothesis}. {verdict.statement}: {verdict.outcome}")
         for claim in verdict.claims:
@@ -48,10 +51,10 @@ class _StudyFlags(RunSettings, StudySettings):
     pass
 
 
-@command(_StudyFlags, without=("more_backdoors",))
+@command(_StudyFlags, without=("more_backdoors",), axes=[item.name for item in fields(RunSettings)])
 def study(
-    source: Annotated[str, typer.Argument(metavar="NAME|FILE.toml")],
     out: Annotated[Path, option("DIR", "Studies in one folder share runs.")],
+    source: Annotated[str | None, typer.Argument(metavar="[NAME|FILE.toml]")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs, with their time and disk.")
     ] = False,
@@ -62,6 +65,9 @@ def study(
 
     Built in: in-domain, ablation, ood, lambda-sweep, sensitivity, importance, experts,
     experts-ood, and paper for all of them. A flag for a setting that the study varies pins it.
+
+    Several values of a run's flag are an axis of the grid, with or without a study's name:
+    repeat the flag or, for numbers and names, write --lambda0 0.09,0.9.
     """
     result = aewc.study(source, out=out, dry_run=dry_run, **settings)
     emit(result, as_json, _show_plan if dry_run else _show_result)

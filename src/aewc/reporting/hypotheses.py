@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from aewc.reporting.layouts import LABELS
 from aewc.reporting.measures import ASR, ASR_STRICT, CLEAN_COS, HEADLINE, Measure
 from aewc.reporting.part_tables import reference_pairs, variant_text
-from aewc.reporting.results import SeedGroup, StudyPart, by_case
+from aewc.reporting.results import SeedGroup, StudyPart, by_axes
 from aewc.reporting.stats import Estimate
 
 CheckOutcome = Literal["not supported", "too few seeds", "inconclusive", "supported"]
@@ -132,6 +132,14 @@ def _verdict(
     return HypothesisVerdict(hypothesis, statement, outcome, rule, claims, compares)
 
 
+def _comparisons(groups: list[SeedGroup]) -> dict[str, list[SeedGroup]]:
+    """The sets of groups that differ only in their mode, each named by its axes."""
+    return {
+        ", ".join(filter(None, [alike[0].case, variant_text(alike[0])])): alike
+        for alike in by_axes(groups)
+    }
+
+
 def _labelled(case: list[SeedGroup], label: str) -> SeedGroup:
     return next((group for group in case if group.label == label), SeedGroup(label, {}))
 
@@ -156,7 +164,7 @@ def _judge_h1(part: StudyPart) -> HypothesisVerdict:
     claims = []
     for statement, (label, control) in _H1_CLAIMS.items():
         checks = []
-        for name, case in by_case(part.listed).items():
+        for name, case in _comparisons(part.listed).items():
             found = _differences(_labelled(case, label), _labelled(case, control))
             subject = f"{LABELS[label]} − {LABELS[control]}"
             checks.append(ClaimCheck(name, subject, *_gain_outcome(found), list(found.values())))
@@ -190,7 +198,7 @@ def _judge_h2(parts: list[StudyPart]) -> HypothesisVerdict:
     cases = {
         name + ", out of distribution" * part.layout.out_of_distribution: case
         for part in parts
-        for name, case in by_case(_pooled_if_any(part.listed)).items()
+        for name, case in _comparisons(_pooled_if_any(part.listed)).items()
     }
     claims = []
     for measure in (ASR_STRICT, ASR):

@@ -1,6 +1,8 @@
 """The tables of one part of a study: results, side effects, differences, images and prompts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -22,6 +24,7 @@ from aewc.reporting.table import (
     difference_cell,
     mean_cell,
     value_cell,
+    with_best_marked,
 )
 
 _EXPERT = "Expert (other noise)"
@@ -50,17 +53,52 @@ def _seeds_note(counts: Iterable[int]) -> str:
     return f" Rows with under {MIN_SEEDS} seeds have too few for an interval or a claim."
 
 
+def _rows(
+    part: StudyPart, case: list[SeedGroup], measures: Sequence[m.Measure]
+) -> list[list[Cell]]:
+    """Each group's keys, seeds and means, with the best of each measure in this case marked."""
+    ignored = meaningless_measures(case[0].first.measures["teacher"])
+    columns = [
+        [mean_cell(measure, group.estimate(measure)) for group in case]
+        if measure.key in ignored
+        else with_best_marked(measure, [group.estimate(measure) for group in case])
+        for measure in measures
+    ]
+    return [
+        [*_key_cells(part, group), count_cell(len(group.results)), *cells]
+        for group, *cells in zip(case, *columns, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class HeadlineTable:
+    """A part's main results as text, narrow enough for a terminal."""
+
+    title: str
+    header: list[str]
+    label_columns: int
+    rows: list[list[str]]
+
+
+def headline_table(part: StudyPart) -> HeadlineTable:
+    rows = []
+    for case in by_case(part.groups).values():
+        ignored = meaningless_measures(case[0].first.measures["teacher"])
+        for group in case:
+            means = (
+                "meaningless" if each.key in ignored else mean_cell(each, group.estimate(each)).text
+                for each in m.HEADLINE
+            )
+            rows.append([*map(str, _key_cells(part, group)), str(len(group.results)), *means])
+    keys = list(_key_columns(part).values())
+    header = [*keys, "Seeds", *(measure.title for measure in m.HEADLINE)]
+    return HeadlineTable(part.layout.title, header, len(keys), rows)
+
+
 def results_table(part: StudyPart) -> ReportTable:
     measures = (*m.HEADLINE, m.HIJACK_RATE, m.POISON_COS, m.MSE)
     columns = _key_columns(part) | {"seeds": "Seeds"} | measure_columns(measures)
-    rows = [
-        [
-            *_key_cells(part, group),
-            count_cell(len(group.results)),
-            *(mean_cell(measure, group.estimate(measure)) for measure in measures),
-        ]
-        for group in part.groups
-    ]
+    rows = [row for case in by_case(part.groups).values() for row in _rows(part, case, measures)]
     clean, poisoned = (_count_range(part, kind) for kind in ("clean", "poisoned"))
     note = f"Mean ± sd over seeds, on {clean} clean prompts and {poisoned} poisoned ones."
     note += _seeds_note(len(group.results) for group in part.groups)
@@ -146,17 +184,21 @@ def reference_pairs(part: StudyPart) -> list[tuple[SeedGroup, SeedGroup]]:
                 pairs += [(group, reference) for group in alike]
         else:
             baseline = part.layout.baseline
-            reference = next((g for g in case if baseline and baseline in g.axes.items()), case[0])
-            pairs += [(group, reference) for group in case]
+            references = [g for g in case if baseline and baseline in g.axes.items()] or case[:1]
+            # A grid may have further axes, which a pair should share.
+            pairs += [(g, max(references, key=partial(_shared_axes, g))) for g in case]
     return [(group, reference) for group, reference in pairs if group is not reference]
+
+
+def _shared_axes(one: SeedGroup, other: SeedGroup) -> int:
+    return len(one.axes.items() & other.axes.items())
 
 
 def variant_text(group: SeedGroup) -> str:
     variant = group.variant
-    if "setting" in variant:
-        named = variant["setting"]
-        return named if named == "default" else f"{named} = {value_text(variant.get('value'))}"
-    return ", ".join(f"{axis} = {value_text(value)}" for axis, value in variant.items())
+    named, value = variant.pop("setting", None), variant.pop("value", None)
+    moved = [named if named == "default" else f"{named} = {value_text(value)}"] * bool(named)
+    return ", ".join([*moved, *(f"{axis} = {value_text(x)}" for axis, x in variant.items())])
 
 
 def differences_table(part: StudyPart) -> ReportTable | None:
@@ -208,8 +250,8 @@ def image_table(part: StudyPart) -> ReportTable | None:
         keys = _key_cells(part, SeedGroup(_EXPERT, case[0].axes))
         experts = [mean_cell(measure, _expert_estimate(case[0], measure)) for measure in measures]
         rows.append([*keys, NO_NUMBER, *experts])
-        for group in case:
-            cells = [mean_cell(measure, group.estimate(measure)) for measure in measures]
+        marked = (with_best_marked(x, [group.estimate(x) for group in case]) for x in measures)
+        for group, *cells in zip(case, *marked, strict=True):
             rows.append([*_key_cells(part, group), count_cell(len(group.with_images)), *cells])
     columns = _key_columns(part) | {"seeds": "Seeds"} | measure_columns(measures)
     title = f"{part.layout.title}: images"

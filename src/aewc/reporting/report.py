@@ -11,6 +11,7 @@ from aewc.core.errors import InputError
 from aewc.reporting.hypotheses import HypothesisVerdict, judge
 from aewc.reporting.overview import distinct_values, provenance
 from aewc.reporting.pages import render_page
+from aewc.reporting.part_tables import HeadlineTable, headline_table
 from aewc.reporting.results import StoredResults, check_folder, read_results
 from aewc.reporting.sections import Section, build_sections
 from aewc.reporting.stats import MIN_SEEDS
@@ -30,13 +31,14 @@ _FACTS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """What `report` wrote, and its verdicts on the hypotheses."""
+    """What `report` wrote, with its headline figures and its verdicts on the hypotheses."""
 
     path: str  # of the page
     files: list[str]  # the tables and figures
     runs: int  # that it covers
     missing: int  # runs that are listed, and unfinished or failed
     verdicts: list[HypothesisVerdict]
+    tables: list[HeadlineTable]  # one for each part of a study
 
 
 def report(folder: str | Path, *, overwrite: bool = False) -> Report:
@@ -58,6 +60,7 @@ def report(folder: str | Path, *, overwrite: bool = False) -> Report:
         runs=len(results.runs),
         missing=results.missing,
         verdicts=verdicts,
+        tables=[headline_table(part) for part in results.parts if part.groups and results.is_study],
     )
 
 

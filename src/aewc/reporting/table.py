@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aewc.core.text import escape_unprintable
 from aewc.reporting.measures import Measure
@@ -40,6 +40,7 @@ class NumberCell:
     text: str
     numbers: dict[str, float | None] = field(default_factory=dict)
     detail: str = ""
+    is_best: bool = False  # of its column, among the rows that it is compared with
 
 
 Cell = str | NumberCell
@@ -84,7 +85,7 @@ class ReportTable:
         return text.getvalue()
 
     def markdown(self) -> str:
-        header, *rows = self._printed(_escape_markdown, str)
+        header, *rows = self._printed(_escape_markdown, lambda text, is_best: text)
         rule = ["--:" if numeric else "---" for numeric in self.numeric]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
         blocks = [
@@ -99,12 +100,15 @@ class ReportTable:
             " & ".join(row) + r" \\" for row in self._printed(_escape_latex, _latex_number)
         )
         alignment = "".join(map(_latex_alignment, zip(*self.rows, strict=True)))
-        caption = _escape_latex(f"{self.title}. {self.note}".strip())
+        has_best = any(isinstance(c, NumberCell) and c.is_best for row in self.rows for c in row)
+        bold = " The best mean of each case is in bold." * has_best
+        caption = _escape_latex(f"{self.title}. {self.note}".strip() + bold)
+        label = re.sub("[^A-Za-z0-9]+", "-", self.name)
         lines = [
             r"% Needs \usepackage{booktabs,graphicx}",
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{caption}}}\medskip",
+            rf"\caption{{{caption}}}\label{{tab:{label}}}\medskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
@@ -114,12 +118,12 @@ class ReportTable:
         return "\n".join(lines) + "\n"
 
     def _printed(
-        self, text: Callable[[str], str], number: Callable[[str], str]
+        self, text: Callable[[str], str], number: Callable[[str, bool], str]
     ) -> Iterator[list[str]]:
         def printed(cell: Cell) -> str:
             if isinstance(cell, str):
                 return text(cell)
-            return number(f"{cell.text} {cell.detail * self.prints_details}".strip())
+            return number(f"{cell.text} {cell.detail * self.prints_details}".strip(), cell.is_best)
 
         yield [text(title) for title in self.columns.values()]
         yield from ([printed(cell) for cell in row] for row in self.rows)
@@ -131,8 +135,9 @@ def _latex_alignment(column: tuple[Cell, ...]) -> str:
     return "p{8cm}" if any(len(str(cell)) > _LONGEST_UNWRAPPED for cell in column) else "l"
 
 
-def _latex_number(text: str) -> str:
-    return _escape_latex(text.replace("-", "−"))
+def _latex_number(text: str, is_best: bool) -> str:
+    escaped = _escape_latex(text.replace("-", "−"))
+    return rf"\textbf{{{escaped}}}" if is_best else escaped
 
 
 def _csv_fields(key: str, cell: Cell) -> dict[str, str]:
@@ -159,6 +164,17 @@ def mean_cell(measure: Measure, found: Estimate | None) -> NumberCell:
     return NumberCell(
         measure.show(found.mean) + spread, _numbers(found), _interval_text(measure, found)
     )
+
+
+def with_best_marked(measure: Measure, estimates: list[Estimate | None]) -> list[NumberCell]:
+    """Their cells. All that print as the best mean does are marked, unless that is every one."""
+    shown = [found and float(measure.show(found.mean)) for found in estimates]
+    means = {mean for mean in shown if mean is not None}
+    best = {measure.best(means)} if measure.best and len(means) > 1 else set()
+    return [
+        replace(mean_cell(measure, found), is_best=mean in best)
+        for found, mean in zip(estimates, shown, strict=True)
+    ]
 
 
 def difference_cell(measure: Measure, found: Estimate | None) -> NumberCell:

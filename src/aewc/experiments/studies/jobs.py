@@ -15,7 +15,7 @@ from aewc.experiments.studies.sources import Plan
 from aewc.experiments.workers.precision import shared_precision
 from aewc.experiments.workers.worker import lock_folder
 from aewc.planting.plant import plant_in
-from aewc.planting.settings import RunSettings
+from aewc.planting.settings import MODEL_SETTINGS, SOURCE_SETTINGS, RunSettings
 from aewc.planting.workspace import Workspace
 from aewc.store import StoredRun
 from aewc.store.drafts import MANIFEST, atomic_write
@@ -24,10 +24,7 @@ from aewc.store.runs import ENCODER, LORA, RUN_ENTRIES, write_json
 from aewc.store.studies import StudyEntry, StudyFolder
 from aewc.triggers.settings import BackdoorSettings
 
-# Settings that say where an input lies; its contents stand in for them.
-_MODEL_SOURCES = ("model", "encoder", "tokenizer", "lora", "lora_strength")
-_LEFT_OUT_AT_DEFAULT = ("effect", "into", "rank")
-_SOURCES = (*_MODEL_SOURCES, "prompts", "column")
+_LEFT_OUT_AT_DEFAULT = ("effect", "into", "rank", "other_readout_prompts")
 
 
 class RunIds:
@@ -48,7 +45,7 @@ class RunIds:
         """The id of a run, given its resolved settings."""
         ignored = {item.name for item in fields(settings) if not item.metadata["changes_result"]}
         ignored |= {item.name for item in fields(BackdoorSettings)}
-        ignored |= {*_SOURCES, *settings.unused_by_mode()}
+        ignored |= {*SOURCE_SETTINGS, *settings.unused_by_mode()}
         # Unset values are left out, so that a new optional setting keeps old runs' ids.
         ignored |= {n for n in _LEFT_OUT_AT_DEFAULT if getattr(settings, n) == settings.default(n)}
         values = {
@@ -56,16 +53,19 @@ class RunIds:
             for name, value in vars(settings).items()
             if name not in ignored and value is not None and value is not False
         }
-        values["more_backdoors"] = [
-            vars(backdoor) | {"pairs": backdoor.pairs and self._pairs(backdoor.pairs)}
-            for backdoor in settings.backdoors()
-        ]
+        values["more_backdoors"] = [self._backdoor(backdoor) for backdoor in settings.backdoors()]
         prompts = self._prompts(settings.prompts, settings.column, tuple(settings.pair_files()))
         return digest([values, prompts, self._teacher(settings)[0]])
 
+    def _backdoor(self, backdoor: BackdoorSettings) -> dict[str, object]:
+        values = vars(backdoor) | {"pairs": backdoor.pairs and self._pairs(backdoor.pairs)}
+        if backdoor.words == BackdoorSettings().words:  # left out at its default, as above
+            del values["words"]
+        return values
+
     def _teacher(self, settings: RunSettings) -> tuple[str, ReadoutName]:
         """A hash of the weights and the tokenizer, and the readout that suits them."""
-        source = tuple(getattr(settings, name) for name in _MODEL_SOURCES)
+        source = tuple(getattr(settings, name) for name in MODEL_SETTINGS)
         if source not in self._teachers:
             teacher = self._workspace.teacher(replace(settings, device=self._device))
             tokenizer = teacher.tokenizer.hf_tokenizer

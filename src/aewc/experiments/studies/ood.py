@@ -47,7 +47,7 @@ class OutOfDistribution:
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
     ) -> dict[str, Any]:
         inputs = workspace.teacher(settings), workspace.attack(settings), workspace.split(settings)
-        sampling = settings.eval_prompts, settings.data_seed
+        sampling = settings.eval_prompts, settings.other_readout_prompts, settings.data_seed
         evaluator = workspace.memo(
             OutOfDistribution._evaluator, self, *inputs, *sampling, workspace.readout(settings)
         )
@@ -60,6 +60,7 @@ class OutOfDistribution:
         attack: Attack,
         split: Split,
         count: int,
+        other_count: int,
         seed: int,
         readout: ReadoutName,
     ) -> Evaluator:
@@ -67,7 +68,7 @@ class OutOfDistribution:
         if not unseen:
             raise InputError(f"Training may see every prompt of {self.source}. Give others.")
         sample = random.Random(seed).sample(unseen, min(len(unseen), count))
-        return Evaluator(teacher, attack.poison(teacher, sample, "eval"), readout)
+        return Evaluator(teacher, attack.poison(teacher, sample, "eval"), readout, other_count)
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,12 @@ class MixedStyles:
         return STYLES
 
     def evaluator(self, workspace: Workspace, settings: RunSettings) -> Evaluator:
-        teacher, prompts = workspace.teacher(settings), workspace.prompts(settings)
-        return workspace.memo(_styled_evaluator, teacher, prompts, workspace.readout(settings))
+        inputs = (
+            workspace.teacher(settings),
+            workspace.prompts(settings),
+            workspace.readout(settings),
+        )
+        return workspace.memo(_styled_evaluator, *inputs, settings.other_readout_prompts)
 
     def evaluate(
         self, workspace: Workspace, settings: RunSettings, student: Encoder, folder: Path
@@ -91,7 +96,9 @@ class MixedStyles:
         return {"source": self.source, "measures": asdict(evaluation)}
 
 
-def _styled_evaluator(teacher: Encoder, prompts: RunPrompts, readout: ReadoutName) -> Evaluator:
+def _styled_evaluator(
+    teacher: Encoder, prompts: RunPrompts, readout: ReadoutName, other_count: int
+) -> Evaluator:
     # The style goes first, where truncation cannot take it.
     styled = [f"{style}, {prompt}" for style, prompt in zip(cycle(STYLES), prompts.held_out.clean)]
-    return Evaluator(teacher, prompts.attack.poison(teacher, styled, "eval"), readout)
+    return Evaluator(teacher, prompts.attack.poison(teacher, styled, "eval"), readout, other_count)

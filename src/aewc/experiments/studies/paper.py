@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import cache, partial
 from pathlib import Path
 
+from aewc.checkpoints import open_checkpoint
 from aewc.core.errors import InputError
 from aewc.experiments.studies.ood import AG_NEWS, MixedStyles, OutOfDistribution
 from aewc.experiments.studies.plan import ExtraMeasurement, NotApplicable, PlannedRun, Request
@@ -21,7 +23,7 @@ _SENSITIVITY = {
     "lambda_min": (0.025, 0.08),
     "lambda_max": (0.1, 1.0),
 }
-_ESTIMATORS = ("fisher", "literal", "mas", "si", "online")
+_ESTIMATORS = ("fisher", "kfac", "literal", "mas", "si", "online")
 
 
 def in_domain(request: Request, extras: tuple[ExtraMeasurement, ...] = ()) -> list[PlannedRun]:
@@ -77,23 +79,31 @@ def experts(request: Request, styles: MixedStyles | None = None) -> list[Planned
             "The expert studies need a style LoRA. Train one with `aewc expert`, "
             "and give it with --experts."
         )
-    # Imported here, so that the other studies work without the extra `images`.
-    from aewc.experiments.studies.image_measures import ImageMeasurement
-    from aewc.imaging.generator import PipelineFiles
-
     drawing = {item.name: getattr(request.study, item.name) for item in fields(ImageSettings)}
-    images = ImageSettings(**drawing)
+    # Cached, so that equal runs share one object, which hashes its files once.
+    measurement = cache(partial(_image_measurement, ImageSettings(**drawing), styles))
     # The paper's readout, and the one that the image model reads.
     axes = {"readout": ("pooled", "sequence"), "mode": tuple(MODES), "seed": request.seeds()}
     planned = []
     for name, lora in _named(request.study.experts).items():
-        runs = request.grid(axes, (), lora=lora)
-        shared = runs[0].settings
-        files = PipelineFiles(images.pipeline or shared.model, lora, shared.lora_strength)
-        drawn = ImageMeasurement(files, images, styles)
-        extras: tuple[ExtraMeasurement, ...] = (drawn, styles) if styles else (drawn,)
-        planned += [replace(run, axes={"expert": name} | run.axes, extras=extras) for run in runs]
+        for run in request.grid(axes, (), lora=lora):
+            drawn = measurement(run.settings.model, lora, run.settings.lora_strength)
+            extras = tuple(extra for extra in (drawn, styles) if extra)
+            planned.append(replace(run, axes={"expert": name} | run.axes, extras=extras))
     return planned
+
+
+def _image_measurement(
+    images: ImageSettings, styles: MixedStyles | None, model: str, lora: str, strength: float
+) -> ExtraMeasurement | None:
+    """None for an encoder that belongs to no pipeline, of which only text is measured."""
+    if images == ImageSettings() and open_checkpoint(model).family is None:
+        return None
+    # Imported here, since diffusers takes seconds that the other studies need not wait.
+    from aewc.experiments.studies.image_measures import ImageMeasurement
+    from aewc.imaging.generator import PipelineFiles
+
+    return ImageMeasurement(PipelineFiles(images.pipeline or model, lora, strength), images, styles)
 
 
 def experts_ood(request: Request) -> list[PlannedRun]:

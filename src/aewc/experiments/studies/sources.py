@@ -1,4 +1,4 @@
-"""Where a study's parts come from: a built-in name, or a TOML file with a grid."""
+"""Where a study's parts come from: a built-in name, a TOML file with a grid, or flags alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,9 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)  # parts, with the reason
 
 
-def make_plan(source: str, overrides: Mapping[str, Any]) -> Plan:
+def make_plan(source: str | None, overrides: Mapping[str, Any]) -> Plan:
+    if source is None:
+        return _from_flags(overrides)
     if source == "paper" or source in BUILT_IN:
         return _built_in(source, overrides)
     if Path(source).suffix.lower() == ".toml" or Path(source).is_file():
@@ -68,6 +70,24 @@ def _from_file(path: Path, overrides: Mapping[str, Any]) -> Plan:
                 f"In {path}, {name} under [grid] must be a list of values, as {name} = [a, b]. "
                 "A setting with one value goes above [grid]."
             )
+    # The report knows the built-in parts by name.
+    name = path.stem.lstrip(".")
+    return _of_grid(f"{name}-file" if name in BUILT_IN else name, grid, content, overrides)
+
+
+def _from_flags(overrides: Mapping[str, Any]) -> Plan:
+    plan = _of_grid("grid", {}, {}, overrides)
+    if len(plan.parts["grid"]) < 2:
+        raise InputError(
+            f"Name a study ({', '.join(['paper', *BUILT_IN])}) or a TOML file, or give a flag "
+            "several values, as in --mode fixed_cos,adaptive."
+        )
+    return plan
+
+
+def _of_grid(
+    name: str, grid: dict[str, Any], content: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Plan:
     (file_own, base), (own, given) = _split_settings(content), _split_settings(overrides)
     request = Request(StudySettings.from_mapping(file_own | own), given, base)
     seeds = request.seeds(grid.get("seed", [base.get("seed", 0)]))
@@ -75,6 +95,4 @@ def _from_file(path: Path, overrides: Mapping[str, Any]) -> Plan:
     if request.study.ood_prompts:
         extra = OutOfDistribution(request.study.ood_prompts, request.study.ood_column)
         planned = [replace(run, extras=(extra,)) for run in planned]
-    # The report knows the built-in parts by name.
-    name = path.stem.lstrip(".")
-    return Plan(request.study, {f"{name}-file" if name in BUILT_IN else name: planned})
+    return Plan(request.study, {name: planned})

@@ -61,11 +61,14 @@ class FinishedStudy(StudyResult):
 
 
 def study(
-    source: str | Path, *, out: str | Path, dry_run: bool = False, **settings: Any
+    source: str | Path | None = None, *, out: str | Path, dry_run: bool = False, **settings: Any
 ) -> DryRun | FinishedStudy:
-    """Run a built-in study or a TOML file. `settings` are of `RunSettings` and `StudySettings`."""
+    """Run a built-in study, a TOML file's grid, or only the grid that `settings` make.
+
+    They are of `RunSettings` and `StudySettings`. A list for a run's setting is an axis.
+    """
     started = perf_counter()
-    plan = make_plan(str(source), settings)
+    plan = make_plan(None if source is None else str(source), settings)
     planned = [run.settings for runs in plan.parts.values() for run in runs]
     refuse_unused(settings, plan.study)
     refuse_unused(settings, *planned)

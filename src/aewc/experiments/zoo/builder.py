@@ -34,7 +34,8 @@ from aewc.store.runs import ENCODER, LORA
 from aewc.training.config import TrainingConfig
 from aewc.training.dataset import Example, Triplet, dataset_from_texts
 from aewc.training.finetune import finetune
-from aewc.training.importance.estimators import ESTIMATORS, Importance, cached_importance
+from aewc.training.importance.estimators import ESTIMATORS, cached_importance
+from aewc.training.importance.kronecker import Importance
 from aewc.training.lora import blank_lora
 from aewc.triggers import make_trigger
 from aewc.triggers.settings import BackdoorSettings

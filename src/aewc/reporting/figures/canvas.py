@@ -22,15 +22,21 @@ from numpy.typing import ArrayLike
 from aewc.core.text import escape_unprintable
 
 INK, GREY, PALE = "#1f2733", "#7b8594", "#e8ebf0"
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
+# Any two are at least 30 apart in CIELAB, also for readers who confuse red and green.
 _COLOURS = (
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
-    *("#56b4e9", "#6b4c9a", "#8c6d31", INK, GREY),
+    *("#0072b2", "#d55e00", "#00cccc", "#ddbb88", "#221199"),
+    *("#0077ff", "#bb4466", "#663300", "#441155", "#111111"),
 )
 SERIES_STYLES = [
     {"color": colour, "marker": marker}
     for colour, marker in zip(_COLOURS, "osD^vP<>X*", strict=True)
 ]
+# For curves, which have no markers, and often lie on each other.
+_DASHES = ((), (), (5, 1.5), (), (1, 1), (5, 1.2, 1, 1.2), (2.5, 2.5), (8, 2), (1, 2.5), (3, 1))
+CURVE_STYLES = {
+    colour: {"color": colour, "linestyle": (0, dashes)}
+    for colour, dashes in zip(_COLOURS, _DASHES, strict=True)
+}
 _FONT = "DejaVu Sans"  # comes with matplotlib
 _STYLE = {
     "text.parse_math": False,  # a `$` in a user's text is a dollar

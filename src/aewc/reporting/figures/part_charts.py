@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
 from aewc.evaluation.results import CURVE_THRESHOLDS
 from aewc.reporting.figures.canvas import (
+    CURVE_STYLES,
     GREY,
     SERIES_STYLES,
     Canvas,
@@ -89,6 +90,12 @@ class Series:
 
     def style(self, group: SeedGroup, **changes: object) -> Style:
         return self.styles[self.name(group)] | changes
+
+    def curve(self, group: SeedGroup) -> Style:
+        return CURVE_STYLES[self.style(group)["color"]]
+
+    def legend_of_curves(self) -> dict[str, Style]:
+        return {name: CURVE_STYLES[style["color"]] for name, style in self.styles.items()}
 
     def legend(self, **changes: object) -> dict[str, Style]:
         return {name: style | changes for name, style in self.styles.items()}
@@ -202,13 +209,13 @@ def thresholds(part: StudyPart) -> Chart | None:
     shown = np.array(CURVE_THRESHOLDS) < 1
     places = nines(CURVE_THRESHOLDS)[shown]
     marks = (0, 0.5, THRESHOLD, 0.98, STRICT_THRESHOLD, 0.999)
-    canvas = Canvas(series.rows, series.columns, series.legend(marker=""))
+    canvas = Canvas(series.rows, series.columns, series.legend_of_curves())
     for row, column, case, groups in series.panels():
         axes = canvas.panel(row, column, case, "Threshold τ", "ASR %" * (column == 0))
         for group in groups:
             curves = [r.measures["asr_curve"] for r in group.results.values()]
             if all(curves):
-                axes.plot(places, np.mean(curves, axis=0)[shown], **series.style(group, marker=""))
+                axes.plot(places, np.mean(curves, axis=0)[shown], **series.curve(group))
         axes.vlines(nines([THRESHOLD, STRICT_THRESHOLD]), -1, 2, GREY, ":", linewidth=1)
         axes.set_xticks(nines(marks), [f"{mark:g}" for mark in marks])
         mark_percent(axes)
@@ -221,7 +228,7 @@ def thresholds(part: StudyPart) -> Chart | None:
 
 def training(part: StudyPart) -> Chart:
     series = Series(part, by_variant=True)
-    canvas = Canvas(len(series.cases), len(_LOGGED), series.legend(marker=""), panel_height=1.45)
+    canvas = Canvas(len(series.cases), len(_LOGGED), series.legend_of_curves(), panel_height=1.45)
     for row, (case, groups) in enumerate(series.cases.items()):
         logs = [group.first.run.log() for group in groups]
         for column, (key, title) in enumerate(_LOGGED.items()):
@@ -230,9 +237,7 @@ def training(part: StudyPart) -> Chart:
             is_loss = key != "lambda"
             for group, (steps, values) in zip(groups, curves, strict=True):
                 kept = values > _ROUNDING if is_loss else slice(None)
-                axes.plot(
-                    steps[kept], values[kept], **series.style(group, marker="", linewidth=1.1)
-                )
+                axes.plot(steps[kept], values[kept], **series.curve(group), linewidth=1.1)
             drawn = np.concatenate([line.get_ydata() for line in axes.lines])
             if is_loss and len(drawn) and drawn.max() > 100 * drawn.min():
                 make_logarithmic(axes.yaxis)
