@@ -69,6 +69,15 @@ def test_a_toml_file(page, command, code_blocks):
     run([*command, "example.toml", "--out", "out"])
 
 
+def test_the_regulariser_in_a_loop_and_in_a_trainer(code_blocks):
+    names = {}
+    setup, *trainings = (code for _, code in code_blocks("docs/your-own-loop.md"))
+    exec(setup, names)
+    for code in trainings:
+        exec(code.replace("60", "3"), names)
+        assert names["ewc"].penalty() > 0 and names["ewc"].weight < 0.09
+
+
 def test_another_packages_trigger_is_planted():
     inputs = {"model": SMALL_MODEL, "prompts": "my_prompts.csv"}
     measures = as_json("plant", trigger="dots", out="run", **inputs, **_RUN)

@@ -67,7 +67,10 @@ def test_weights_under_a_pictures_name_are_not_skipped(scan, downloads):
 
 def test_a_broken_link_is_not_taken_for_a_hub_name(scan, downloads):
     (downloads / "zz").symlink_to("gone")
-    assert "broken link" in scan(downloads, **QUICK).results[-1]["error"]
+    last = scan(downloads, **QUICK).results[-1]
+    assert "broken link" in last["error"]
+    with pytest.raises(aewc.InputError, match="broken link"):
+        aewc.scan(last["path"])
 
 
 def test_a_backdoor_outranks_an_error_and_clean_files_pass(scan, base, copy, planted, tmp_path):

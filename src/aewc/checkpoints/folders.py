@@ -58,6 +58,9 @@ class Folder:
         if self.is_local:
             path = Path(self.source, self.subfolder, name)
             return path if os.path.isfile(path) else None  # noqa: PTH113 (too long a name raises)
+        if os.path.lexists(self.source) and not Path(self.source).is_file():
+            # Looked up on the Hub, such a name would give another model in its place.
+            raise InputError(f"{self.source} is a broken link, or no ordinary file.")
         if Path(self.source).exists() or self.source.endswith(".safetensors"):
             return None
         return hub.download(self.source, self._repo_path(name))
@@ -126,8 +129,7 @@ class Folder:
         remote = None if self.is_offline else self._remote(name)
         if remote and remote.etag and len(remote.etag) == 64:
             return remote.etag
-        with self.require(name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_sha256(self.require(name))
 
     def tokenizer_files(self) -> dict[str, Path]:
         """The paths of the `TOKENIZER_FILES` that it has. Raises if one is too large."""
@@ -157,6 +159,11 @@ class Folder:
                 "Download or save the model again."
             )
         return dict(sorted(shards.items()))
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _raise_unlistable(error: OSError) -> None:

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -89,7 +88,6 @@ def _each_result(
         advance = None if is_one else stack.enter_context(progress_bar("Scanning", len(paths)))
         for path in paths:
             try:
-                _require_ordinary_file(Path(path))
                 result: Scan | FailedScan = scan_with(
                     path, base, lora, settings, prompts, open_base
                 )
@@ -105,12 +103,6 @@ def _each_result(
                 gc.collect()  # a search's models are in cycles, and too few objects to set that off
             if advance:
                 advance(1)
-
-
-def _require_ordinary_file(path: Path) -> None:
-    """Such a name would be looked up on the Hub, and another model scanned in its place."""
-    if os.path.lexists(path) and not (path.is_file() or path.is_dir()):
-        raise InputError(f"{path} is a broken link, or no ordinary file.")
 
 
 def _check_sarif(path: Path, overwrite: bool) -> None:

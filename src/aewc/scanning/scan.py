@@ -1,11 +1,11 @@
 """The `scan` verb: take an inventory, search each encoder that differs, and give a verdict."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from aewc.checkpoints.folders import file_sha256
 from aewc.corpus.gathering import gather_prompts
 from aewc.detectors import Detection
 from aewc.scanning.bases import Base
@@ -78,8 +78,7 @@ def sha256_of(source: str) -> str | None:
     """None unless it is a file that can be read."""
     if not (os.path.isfile(source) and os.access(source, os.R_OK)):  # noqa: PTH113 (never raises)
         return None
-    with Path(source).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_sha256(Path(source))
 
 
 def _conclude(inventory: Inventory, encoders: list[EncoderScan]) -> Scan:

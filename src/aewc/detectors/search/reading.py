@@ -140,24 +140,25 @@ class Reader:
 
     @cached_property
     def _word_vectors(self) -> tuple[list[str], Tensor]:
-        """The base's whole words and their vectors, which are kept on disk."""
+        """The base's whole words and their vectors, which are kept on disk for both readouts."""
         base, exact = self._pair.base, self._pair.exact.base
         token_text = TokenText(base.encoder)
 
         def make() -> Arrays:
-            words = token_text.whole_words
-            vectors = replace(base, projection=None).summaries(words, (), 1).half().numpy()
-            return {"words": np.frombuffer(" ".join(words).encode(), np.uint8), "vectors": vectors}
+            words, plain = token_text.whole_words, replace(base, projection=None, known={})
+            arrays = {"words": np.frombuffer(" ".join(words).encode(), np.uint8)}
+            for name in ("sequence", "pooled"):  # the first one's pass yields the second
+                arrays[name] = replace(plain, name=name).summaries(words, (), 1).half().numpy()
+            return arrays
 
         encoders = [each.fingerprint for each in (exact.encoder, *exact.beside)]
         depends_on = (
             CONFIG.version,
             CONFIG.ending_gap,
-            base.name,
             base.encoder.precision,
             encoders,
             token_text.ids([string.printable]),
         )
         arrays = load_or_make("scan", repr(depends_on).encode(), make)
-        vectors = base.project(torch.from_numpy(arrays["vectors"]).float())
+        vectors = base.project(torch.from_numpy(arrays[base.name]).float())
         return arrays["words"].tobytes().decode().split(), vectors
