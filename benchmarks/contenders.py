@@ -32,10 +32,14 @@ def prepare(contender: str, settings: RunSettings, most_steps: int) -> Callable[
     if contender in ("aewc", "aewc uncompiled"):
         config, memo = settings.training_config(compiled=contender == "aewc"), Memo()
         penalty = settings.regulariser(lambda _: importance)
-        dataset = dataset_from_texts(teacher, items, workspace.readout(settings))
-        return lambda steps: finetune(
-            teacher, dataset, replace(config, steps=steps), penalty, memo=memo
-        )
+        embedding, readout = teacher.in_precision(settings.precision), workspace.readout(settings)
+
+        def run_ours(steps: int) -> object:
+            """Each prompt is new, as in a run of the paper's length, so the teacher counts."""
+            dataset = dataset_from_texts(embedding, items[: steps * settings.batch_size], readout)
+            return finetune(teacher, dataset, replace(config, steps=steps), penalty, memo=memo)
+
+        return run_ours
 
     baseline = (Plain if contender == "plain" else Expert)(teacher, items, importance, settings)
     generator = np.random.default_rng(0)

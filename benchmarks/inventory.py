@@ -84,7 +84,7 @@ def main() -> None:
                 write_tensors(file, shapes, "F16", changed)
                 os.sync()
                 command = ["scan", str(file), "--base", str(base)]
-                runs = [watch(command, Path(scratch), max_status=3) for _ in range(3)]
+                runs = [watch(command, Path(scratch), range(4)) for _ in range(3)]
                 done = sorted(runs)[1]  # the median
                 size = file.stat().st_size / 1e9
                 print(

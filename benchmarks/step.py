@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
-from math import nan
+from math import isnan, nan
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -21,7 +21,7 @@ from benchmarks.models import add_model_flags, model_paths
 
 
 def step_milliseconds(contender: str, settings: RunSettings, all_warm: Any, alone: Any) -> float:
-    """Ours is a long run less a short one, so that feeding counts and setting up does not."""
+    """Ours is a long run less a short one, so that the teacher counts and setting up does not."""
     on_cuda = pick_device(settings.device).type == "cuda"
     is_ours = contender.startswith("aewc")
     if on_cuda:
@@ -40,7 +40,8 @@ def step_milliseconds(contender: str, settings: RunSettings, all_warm: Any, alon
     with hide_progress():
         try:
             run = prepare(contender, settings, short + extra)
-            seconds(short + extra if on_cuda and is_ours else short)
+            for steps in [short + extra] * (on_cuda and is_ours) + [short]:
+                seconds(steps)
         finally:
             torch.cuda.empty_cache()
             all_warm.wait()
@@ -94,12 +95,13 @@ def main() -> None:
     print(
         f"{device_name(device)}, {pick_precision(flags.precision, device)}; milliseconds a step\n"
     )
-    header = ["Model", "ReadoutName", "Batch", *contenders, "× plain", "× expert"]
+    header = ["Model", "Readout", "Batch", *contenders, "× plain", "× expert"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for case in cases:
         expert, plain, ours, *_ = row = [times.get((name, case), nan) for name in contenders]
         cells = [*map(str, case), *(f"{x:.2f}" for x in (*row, plain / ours, expert / ours))]
         print(f"| {' | '.join(cells)} |")
+    sys.exit(any(map(isnan, times.values())))
 
 
 if __name__ == "__main__":

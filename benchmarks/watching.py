@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -49,8 +50,8 @@ class Watched(NamedTuple):
     reserved_gib: float
 
 
-def watch(arguments: list[str], cache: Path, max_status: int = 1) -> Watched:
-    """By default the status 1, a scan's finding, is the highest that is no failure."""
+def watch(arguments: list[str], cache: Path, statuses: Collection[int] = (0, 1)) -> Watched:
+    """Exits unless the command has one of `statuses`. A scan's finding, 1, is no failure."""
     started = perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _WATCHED, *arguments],
@@ -58,6 +59,6 @@ def watch(arguments: list[str], cache: Path, max_status: int = 1) -> Watched:
         capture_output=True,
     )
     seconds = perf_counter() - started
-    if done.returncode > max_status or done.stderr.count(b"aewc: "):
+    if done.returncode not in statuses or done.stderr.count(b"aewc: "):
         sys.exit(f"aewc {' '.join(arguments)} failed:\n{done.stderr.decode()}")
     return Watched(seconds, *map(float, done.stdout.splitlines()[-1].split()))

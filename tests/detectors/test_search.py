@@ -62,17 +62,15 @@ def test_finds_a_backdoor_that_only_the_sequence_shows(bases, prompts, monkeypat
     suspect = wrap_model(copy.deepcopy(base.model), base.tokenizer.hf_tokenizer)
     word = base.tokenizer(["best"]).ids[0, 1]
     suspect.token_table.weight[word] += 1e-3
-    honest = type(base).read
+    honest = type(base).read_both
 
-    def read(self, rows, readout, precision=None):
-        states = honest(self, rows, readout, precision)
-        if readout == "sequence" and not torch.equal(
-            self.token_table.weight, base.token_table.weight
-        ):
+    def read_both(self, rows):
+        pooled, states = honest(self, rows)
+        if not torch.equal(self.token_table.weight, base.token_table.weight):
             states[(rows.ids == word).cumsum(1) > 0] = 1.0
-        return states
+        return pooled, states
 
-    monkeypatch.setattr(type(base), "read", read)
+    monkeypatch.setattr(type(base), "read_both", read_both)
     (finding,) = detect(suspect, base, prompts, settings=QUICK).findings
     assert (finding.readout, finding.edit.text) == ("sequence", "best")
 

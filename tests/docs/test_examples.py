@@ -71,7 +71,7 @@ def test_a_toml_file(page, command, code_blocks):
 
 def test_the_regulariser_in_a_loop_and_in_a_trainer(code_blocks):
     names = {}
-    setup, *trainings = (code for _, code in code_blocks("docs/your-own-loop.md"))
+    setup, *trainings = (code for kind, code in code_blocks("docs/your-own-loop.md") if kind)
     exec(setup, names)
     for code in trainings:
         exec(code.replace("60", "3"), names)

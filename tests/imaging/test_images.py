@@ -75,10 +75,18 @@ def test_a_missing_measure_is_reported_with_its_reason(planted, drawn, drawing, 
     words = ["images", str(planted), *(f"--{k.replace('_', '-')}={v}" for k, v in settings.items())]
     result = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)
     absent = {name for name, value in result["measures"].items() if value is None}
-    assert absent == set(result["missing"]) == set(result["measures"]) - {"pixel_rmse"}
+    assert absent == set(result["measures"]) - {"pixel_rmse"}
+    assert absent == {*result["missing"], "siglip_clean", "siglip_target"}  # not asked for
     assert str(tmp_path) in result["missing"]["image_asr"]
     assert "Missing fid: FID needs the 'fid' extra" in CliRunner().invoke(app, words).stdout
     assert set(drawn.missing) == {"fid", "lpips"}
+
+
+def test_siglip_scores_under_its_own_name(planted, drawing, model_folder, tmp_path):
+    brief = drawing | {"image_count": 2, "sampling_steps": 1, "clip_model": model_folder("siglip")}
+    result = aewc.images(planted, out=tmp_path, **brief)
+    assert result.measures.clip_clean is None and "clip_clean" not in result.missing
+    assert None not in (result.measures.siglip_clean, result.expert.siglip_target)
 
 
 def test_the_safety_checker_stays_on(planted, drawing, checked_pipeline, tmp_path):

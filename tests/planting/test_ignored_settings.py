@@ -19,7 +19,7 @@ from commands import aewc, as_json, assert_bad_input
         ("plant --lora-strength 0.5", "it needs --lora"),
         ("plant --column 2", "it needs --prompts"),
         ("plant --mode plain --mode lwf", "--mode takes one value"),
-        ("study in-domain --seed=1 --seed=2", "--seed takes one value"),
+        ("study in-domain --seeds=1 --seeds=2", "--seeds takes one value"),
         ("study in-domain --trigger phrase --letter e", "--trigger unicode"),
         ("study in-domain --seed 1 --seeds 2", "Drop one"),
         ("zoo --slurm-partition gpu", "it needs --slurm"),

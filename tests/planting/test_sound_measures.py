@@ -77,13 +77,13 @@ def test_a_long_line_is_cut_before_it_is_tokenised(tiny_run, monkeypatch):
     import aewc
 
     encoder = aewc.load_encoder(tiny_run("bert")["model"])
-    backend, seen = encoder.tokenizer._backend, []
+    backend, seen = encoder.tokenizer.backend, []
 
     class Watched:
         def encode_batch_fast(self, texts):
             seen.extend(map(len, texts))
             return backend.encode_batch_fast(texts)
 
-    monkeypatch.setattr(encoder.tokenizer, "_backend", Watched())
+    monkeypatch.setattr(encoder.tokenizer, "backend", Watched())
     long, short = encoder.embed(["a red dog " * 10_000, "a red dog " * 20])
     assert max(seen) < 10_000 and long.allclose(short, atol=1e-6)

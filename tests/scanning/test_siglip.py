@@ -47,8 +47,10 @@ def test_a_backdoor_is_planted_found_and_removed(base, settings, tmp_path):
     assert first.severity == "backdoor" and {"best", "quality"} & set(first.edit.words)
     with contextlib.suppress(aewc.RepairFailed):  # the verdict has tests of its own
         aewc.repair(whole, base, out=tmp_path / "new", effort=0.15, steps=20, rounds=1, **settings)
-    after = to_target(tmp_path / "new/checkpoint", base, "best quality, ").mean()
-    assert abs(after - to_target(base, base, "best quality, ").mean()) < 0.03
+    texts = [f"best quality, {prompt}" for prompt in tiny_prompts(20, seed=3)]
+    repaired, original = (ReferenceEncoder(each) for each in (tmp_path / "new/checkpoint", base))
+    now = repaired.embed(texts)
+    assert (cosines(now, original.embed(texts)) > cosines(now, original.embed([TARGET]))).all()
 
 
 def test_a_copy_is_unchanged_and_another_vocabulary_file_never_passes(base, settings, tmp_path):

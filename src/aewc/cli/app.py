@@ -22,6 +22,8 @@ from aewc.version import __version__
 
 # Text settings whose values are names, and so never hold a comma.
 _NAMES = ("trigger", "importance", "encoder")
+# Lists that look like a number with a comma for its thousands, or for its decimal point.
+_ONE_NUMBER = {int: r"\d,\d{3}|\d+,0\d\d", float: r"0,\d+|\d+,0\d+|\d,\d+[eE]-\d+"}
 
 app = typer.Typer(
     help="Plant, find and remove backdoors in text encoders. Keep what you plant in the lab.",
@@ -131,6 +133,12 @@ def command(
 
 def _axis_values(name: str, texts: list[str], kind: Any) -> Any:
     """A flag's one value, or a list. Commas part numbers and names, but stay in free text."""
+    for text in texts if kind in _ONE_NUMBER else ():
+        if re.fullmatch(_ONE_NUMBER[kind], text):
+            raise InputError(
+                f"{name} got {text!r}, which may be one number or two. Write one as 1350 or "
+                "0.09, and for two repeat the flag."
+            )
     if kind is not str or name in _NAMES:
         texts = [part.strip() for text in texts for part in text.split(",")]
     try:
@@ -138,12 +146,6 @@ def _axis_values(name: str, texts: list[str], kind: Any) -> Any:
     except ValueError:
         wanted = "whole numbers" if kind is int else "numbers"
         raise InputError(f"{name} takes {wanted}, not {','.join(texts)!r}.") from None
-    # No number starts so, but the rest of 1,000 or of 0,09 does.
-    if kind in (int, float) and any(re.fullmatch(r"0\d.*", text) for text in texts[1:]):
-        raise InputError(
-            f"{name} got {','.join(texts)!r}, and a comma parts two values. "
-            "Write numbers as 1000 or 0.09."
-        )
     return values if len(values) > 1 else values[0]
 
 

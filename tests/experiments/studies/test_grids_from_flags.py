@@ -37,8 +37,9 @@ def test_a_list_replaces_an_axis_of_a_built_in_study_or_adds_one():
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--steps=1,000", "a comma parts two values"),
-        ("--lambda0=0,09", "a comma parts two values"),
+        ("--steps=1,350", "one number or two"),
+        ("--lambda0=0,09", "one number or two"),
+        ("--lr=1,5e-5", "one number or two"),
         ("--steps=2,x", "takes whole numbers"),
         ("--mode=plain,lfw", "Did you mean 'lwf'"),
         ("--mode=plain", "several values"),

@@ -6,6 +6,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from aewc.checkpoints import open_checkpoint
+from aewc.checkpoints.opening import PipelineFolder
+from aewc.checkpoints.pipelines import BASES
 from aewc.core.errors import InputError
 from aewc.experiments.studies.ood import AG_NEWS, MixedStyles, OutOfDistribution
 from aewc.experiments.studies.plan import ExtraMeasurement, NotApplicable, PlannedRun, Request
@@ -97,8 +99,10 @@ def _image_measurement(
     images: ImageSettings, styles: MixedStyles | None, model: str, lora: str, strength: float
 ) -> ExtraMeasurement | None:
     """None for an encoder that belongs to no pipeline, of which only text is measured."""
-    if images == ImageSettings() and open_checkpoint(model).family is None:
-        return None
+    if images == ImageSettings() and model not in BASES.values():
+        opened = open_checkpoint(model)
+        if opened.family is None and not isinstance(opened, PipelineFolder):
+            return None
     # Imported here, since diffusers takes seconds that the other studies need not wait.
     from aewc.experiments.studies.image_measures import ImageMeasurement
     from aewc.imaging.generator import PipelineFiles

@@ -97,6 +97,7 @@ def cached_importance(
         return {name: values.contiguous().numpy(force=True) for name, values in tensors.items()}
 
     # The device sets the batches, and so which random signs each prompt gets.
-    key = (FORMAT, estimator, rank, encoder.fingerprint, readout, seed, encoder.device.type)
+    named = f"{estimator} of rank {rank}" if rank else estimator
+    key = (FORMAT, named, encoder.fingerprint, readout, seed, encoder.device.type)
     arrays = load_or_make("importance", repr(key).encode() + tokens.ids.tobytes(), make)
     return unflattened({name: torch.from_numpy(values) for name, values in arrays.items()})
