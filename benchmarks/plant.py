@@ -12,9 +12,10 @@ from benchmarks.watching import watch
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     add_model_flags(parser)
+    parser.add_argument("--readout", default="pooled")
     flags, passed_on = parser.parse_known_args()
     passed_on += [f"--prompts={file}" for file in flags.prompts]
-    passed_on = ["--readout=pooled", *passed_on]
+    passed_on = [f"--readout={flags.readout}", *passed_on]
     passed_on += [f"--device={flags.device}", f"--precision={flags.precision}"]
     print("| Model | Seconds | Preparing | Training | Measuring | Main GiB | GPU GiB | Reserved |")
     print("|---" * 8 + "|")

@@ -50,7 +50,8 @@ def say_table(
     for number, title in enumerate(header):
         lines = "\n".join(map(escape_unprintable, title.split("\n")))
         side = justify if number >= labels else "left"
-        table.add_column(Text(lines), justify=side, overflow="fold")
+        is_whole = 1 < labels <= number  # beside many labels, those wrap and numbers do not
+        table.add_column(Text(lines), justify=side, overflow="fold", no_wrap=is_whole)
     for row in rows:
         table.add_row(*(Text(escape_unprintable(cell)) for cell in row))
     Console().print(table)

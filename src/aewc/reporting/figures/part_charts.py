@@ -32,7 +32,7 @@ _MAX_ACROSS = 3
 # A mode looks the same in every figure.
 _MODES = (
     *("fixed_cos", "adaptive", "lwf_cos", "lwf", "fixed"),
-    *("fixed_cos_mean_lambda", "rap", "fixed_scaled_mse", "adaptive_literal", "plain"),
+    *("rap", "fixed_cos_mean_lambda", "fixed_scaled_mse", "adaptive_literal", "plain"),
 )
 _MODE_STYLES = dict(zip(_MODES, SERIES_STYLES, strict=True))
 
