@@ -170,6 +170,7 @@ class _RepairFlags(RepairSettings):
     letter: str | None = setting(None, "The letter that a look-alike to unlearn replaces.")
     lookalike: str | None = setting(None, "That look-alike, as a character or U+XXXX.")
     pairs: str | None = setting(None, "A file of clean and poisoned pairs to unlearn.")
+    words: str | None = setting(None, "The two words of a compositional trigger to unlearn.")
 
 
 @command(_RepairFlags)
