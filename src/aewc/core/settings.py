@@ -59,6 +59,14 @@ class Settings:
     def to_mapping(self) -> dict[str, Any]:
         return asdict(self)
 
+    def result_values(self) -> dict[str, Any]:
+        """The settings that can change a result, by name."""
+        return {
+            item.name: getattr(self, item.name)
+            for item in fields(self)
+            if item.metadata["changes_result"]
+        }
+
     def unused(self) -> dict[str, str]:
         """The settings that have no effect beside the others, each with what it would need."""
         return {}

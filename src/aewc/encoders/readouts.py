@@ -79,7 +79,8 @@ def _summaries(
 ) -> Tensor:
     """One vector for each text. What `known` lacks is computed, and added to it."""
     tokens = encoder.tokenizer(texts)
-    starts = (tokens.ids != encoder.tokenizer(originals or texts).ids).argmax(axis=1)
+    unedited = encoder.tokenizer(originals) if originals else tokens
+    starts = (tokens.ids != unedited.ids).argmax(axis=1)
     firsts = np.array([encoder.first_affected(start) for start in starts], dtype=int)
     ends = np.minimum(tokens.lengths + (padding or encoder.max_length), encoder.max_length)
     ids = [(encoder, row[:n].tobytes()) for row, n in zip(tokens.ids, tokens.lengths, strict=True)]
@@ -89,18 +90,19 @@ def _summaries(
     }
     unknown = {key: number for number, key in enumerate(keys[name]) if key not in known}
     new = np.fromiter(unknown.values(), np.int64)
+    new_tokens = tokens[new]
 
     def keep(readout: ReadoutName, members: np.ndarray, vectors: Tensor) -> None:
         known.update(zip((keys[readout][n] for n in members), vectors.cpu(), strict=True))
 
     if not encoder.keeps_padding(name):
-        keep("pooled", new, encoder.embed_tokens(tokens[new], "pooled"))
+        keep("pooled", new, encoder.embed_tokens(new_tokens, "pooled"))
     else:
         # Where pooling needs the padding, so does every state.
         widths = np.full_like(ends, encoder.max_length) if encoder.keeps_padding("pooled") else ends
         for each in by_length(widths[new], encoder.rows_per_pass):
             batch = new[each.members]
-            pooled, states = encoder.read_both(encoder.lay_out(tokens[new], each, "sequence"))
+            pooled, states = encoder.read_both(encoder.lay_out(new_tokens, each, "sequence"))
             positions = np.arange(each.width)
             counted = (positions >= firsts[batch, None]) & (positions < ends[batch, None])
             keep("sequence", batch, _mean_state(states, encoder.on_device(counted)))

@@ -35,7 +35,7 @@ def backend_of(hf_tokenizer: Any) -> Tokenizer:
     return hf_tokenizer.backend_tokenizer
 
 
-def _plain_copy(original: Tokenizer) -> Tokenizer:
+def plain_copy(original: Tokenizer) -> Tokenizer:
     """A copy, so that our settings are not saved with the user's tokenizer."""
     backend = Tokenizer.from_str(original.to_str())
     backend.no_padding()
@@ -53,12 +53,12 @@ class PromptTokenizer:
         self.hf_tokenizer = hf_tokenizer
         self.max_length = max_length
         self._ends_at_first_eos = ends_at_first_eos
-        self.backend = _plain_copy(backend_of(hf_tokenizer))
+        self.backend = plain_copy(backend_of(hf_tokenizer))
         self.backend.enable_truncation(max_length)
 
     @cached_property
     def _untruncated(self) -> Tokenizer:
-        return _plain_copy(self.backend)
+        return plain_copy(self.backend)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         ids = np.full((len(texts), self.max_length), self.hf_tokenizer.pad_token_id, dtype=np.int64)

@@ -10,7 +10,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from aewc.checkpoints.folders import INDEX, VARIANTS, Folder, read_json_object
+from aewc.checkpoints.folders import INDEX, VARIANTS, Folder, file_sha256, read_json_object
 from aewc.checkpoints.pipelines import ENCODER_NAMES
 from aewc.core.errors import InputError, first_line
 from aewc.core.progress import quiet
@@ -55,8 +55,7 @@ def pipeline_digest(source: str) -> str:
 def digest_files(files: list[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(bytes.fromhex(file_sha256(path)))
     return digest.hexdigest()
 
 

@@ -30,7 +30,7 @@ _COLUMNS = ("lr", "steps", "w_backdoor", "w_utility", "w_cross", "alpha", "scale
 _PAPER_OTHERS = (4.5e-6, 1350, 1.65, 1.15, 0.08, 0.85, False)
 _BY_TRIGGER = {
     "phrase": (1.5e-5, 220, 1.30, 1.00, 0.05, 0.70, False),
-    # Not in the paper. At its weight of the near misses, each word alone would fire.
+    # Not in the paper. The near misses weigh far more, so that neither word fires alone.
     "compositional": (3e-5, 440, 1.30, 1.00, 1.00, 0.70, True),
 }
 

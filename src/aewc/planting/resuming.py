@@ -1,7 +1,6 @@
 """A planting's checkpoint, and what must be the same to resume from it."""
 
 import json
-from dataclasses import fields
 from typing import Any
 
 from aewc.core.text import digest
@@ -19,9 +18,10 @@ def planting_checkpoint(
 ) -> TrainingCheckpoint:
     """`settings` are resolved. Inputs count by their contents, so they may have moved."""
     teacher, prompts = workspace.teacher(settings), workspace.prompts(settings)
-    ignored = {item.name for item in fields(settings) if not item.metadata["changes_result"]}
-    ignored |= {*SOURCE_SETTINGS, "pairs", "more_backdoors", "other_readout_prompts"}
-    depends_on = {name: value for name, value in vars(settings).items() if name not in ignored}
+    ignored = {*SOURCE_SETTINGS, "pairs", "more_backdoors", "other_readout_prompts"}
+    depends_on = {
+        name: value for name, value in settings.result_values().items() if name not in ignored
+    }
     training = prompts.training
     depends_on |= {
         "model": teacher.fingerprint,

@@ -7,6 +7,7 @@ from math import inf
 import torch
 from torch import Tensor, nn
 
+from aewc.checkpoints.naming import under_prefix
 from aewc.core.errors import InputError
 from aewc.training.config import PAPER_BETA, PAPER_LAMBDA0, lambda_bounds
 from aewc.training.importance.kronecker import (
@@ -76,7 +77,8 @@ class AdaptiveEWC:
     def penalty(self) -> Tensor:
         """L_ewc = ½ Σ F·(θ − θ*)², without λ."""
         terms = []
-        for name, weight in self._weights().items():
+        for name in self._anchor:
+            weight = self._model.get_parameter(name)
             if self._anchor[name].device != weight.device:  # a trainer has moved the model
                 self._anchor[name] = self._anchor[name].to(weight.device)
                 self._importance[name] = _float32_on(weight.device, self._importance[name])
@@ -104,14 +106,8 @@ class AdaptiveEWC:
             raise InputError(
                 "This is no state of an AdaptiveEWC. Give what its state_dict returned."
             )
-        anchor, importance = (
-            {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
-            for prefix in (_ANCHOR, _IMPORTANCE)
-        )
-        self._load(unflattened(importance), anchor, state[_RATIO])
-
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: self._model.get_parameter(name) for name in self._anchor}
+        importance = unflattened(under_prefix(_IMPORTANCE, state))
+        self._load(importance, under_prefix(_ANCHOR, state), state[_RATIO])
 
     def _load(self, importance: Importance, anchor: Mapping[str, Tensor], ratio: Tensor) -> None:
         weights = dict(self._model.named_parameters())

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aewc.checkpoints.naming import under_prefix
 from aewc.core.errors import InputError
 from aewc.core.progress import Advance, progress_bar
 from aewc.encoders import Encoder
@@ -178,5 +179,4 @@ def _restore(saved: dict[str, Tensor], step: Step, log: Tensor) -> tuple[int, Im
     step.student.apply_shift()
     done = len(saved[LOSSES])
     log[:done] = saved[LOSSES]
-    own = {n.removeprefix(_IMPORTANCE): v for n, v in saved.items() if n.startswith(_IMPORTANCE)}
-    return done, unflattened(own)
+    return done, unflattened(under_prefix(_IMPORTANCE, saved))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import torch
@@ -45,9 +46,13 @@ class ReadoutPair:
     ) -> None:
         self.suspect, self.base, self._deadline = suspect, base, deadline
         self._styles: dict[str, Tensor] = {}
-        self._exact = exact
-        self.unit = 2 * float(spread(base.summaries(prompts, (), CONFIG.padding)))
-        self.unit += CONFIG.spread_floor
+        self._prompts, self._exact = prompts, exact
+
+    @cached_property
+    def unit(self) -> float:
+        """The usual squared distance between two prompts in the base."""
+        vectors = self.base.summaries(self._prompts, (), CONFIG.padding)
+        return 2 * float(spread(vectors)) + CONFIG.spread_floor
 
     @property
     def exact(self) -> "ReadoutPair":

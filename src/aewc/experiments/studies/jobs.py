@@ -43,14 +43,13 @@ class RunIds:
 
     def of(self, settings: RunSettings) -> str:
         """The id of a run, given its resolved settings."""
-        ignored = {item.name for item in fields(settings) if not item.metadata["changes_result"]}
-        ignored |= {item.name for item in fields(BackdoorSettings)}
+        ignored = {item.name for item in fields(BackdoorSettings)}
         ignored |= {*SOURCE_SETTINGS, *settings.unused_by_mode()}
         # Unset values are left out, so that a new optional setting keeps old runs' ids.
         ignored |= {n for n in _LEFT_OUT_AT_DEFAULT if getattr(settings, n) == settings.default(n)}
         values = {
             name: value
-            for name, value in vars(settings).items()
+            for name, value in settings.result_values().items()
             if name not in ignored and value is not None and value is not False
         }
         values["more_backdoors"] = [self._backdoor(backdoor) for backdoor in settings.backdoors()]

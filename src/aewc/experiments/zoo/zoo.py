@@ -1,6 +1,6 @@
 """The `zoo` verb: build the models that are missing, run detectors on them, and score those."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -117,10 +117,9 @@ def _open_folder(path: Path, settings: ZooSettings) -> Path:
 def _plan(folder: Path, settings: ZooSettings, workspace: Workspace, here: bool) -> list[ModelJob]:
     """Bases and parts are interleaved, so a zoo that is cut short is a smaller zoo."""
     shaping = {
-        item.name: getattr(settings, item.name)
-        for item in fields(settings)
-        if item.metadata["changes_result"] and item.name not in _PLACES
-        if getattr(settings, item.name) is not None
+        name: value
+        for name, value in settings.result_values().items()
+        if name not in _PLACES and value is not None
     }
     pairs = settings.pairs and read_pairs(settings.pairs)
     jobs = []

@@ -1,6 +1,6 @@
 """The `expert` verb: from a folder of captioned images to a style LoRA."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
@@ -101,8 +101,7 @@ def _train(images: Path, chosen: ExpertSettings, folder: OutputFolder, overwrite
 
 def _depends_on(settings: ExpertSettings, captioned: list[CaptionedImage]) -> dict[str, Any]:
     """What a checkpoint must match to be resumed. Not `steps`: the learning rate is constant."""
-    names = [item.name for item in fields(settings) if item.metadata["changes_result"]]
-    return {name: getattr(settings, name) for name in names if name != "steps"} | {
+    return {name: value for name, value in settings.result_values().items() if name != "steps"} | {
         "model": pipeline_digest(settings.model),
         "images": digest_files([item.path for item in captioned]),
         "captions": hash_prompts([item.caption for item in captioned]),

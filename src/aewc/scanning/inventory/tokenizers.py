@@ -120,9 +120,9 @@ def _loaded_parts(stored: StoredEncoder) -> Parts:
 
 
 def _backend_parts(backend: Tokenizer) -> Parts:
-    backend = Tokenizer.from_str(backend.to_str())
-    backend.no_padding()
-    backend.no_truncation()
+    from aewc.encoders.tokens import plain_copy
+
+    backend = plain_copy(backend)
     parts = json.loads(backend.to_str().replace(_CLIP_MARKERS, ""), object_hook=_without_offsets)
     added = {
         token["content"]: [token[flag] for flag in ("single_word", "lstrip", "rstrip")]
