@@ -13,6 +13,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     add_model_flags(parser)
     parser.add_argument("--readout", default="pooled")
+    parser.add_argument("--beside", type=Path, help="a checkout of another version, to time too")
     flags, passed_on = parser.parse_known_args()
     passed_on += [f"--prompts={file}" for file in flags.prompts]
     passed_on = [f"--readout={flags.readout}", *passed_on]
@@ -22,11 +23,16 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
         for name, model in model_paths(flags, scratch / "model").items():
-            arguments = ["plant", f"--model={model}", f"--out={scratch / name}", *passed_on]
-            seconds, _, *memory = watch(arguments, scratch / "cache")
-            stages = json.loads((scratch / name / "manifest.json").read_bytes())["seconds"]
-            cells = [f"{x:.1f}" for x in (seconds, *stages.values())] + [f"{x:.2f}" for x in memory]
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            others = {f"{name}, by {flags.beside.name}": flags.beside} if flags.beside else {}
+            for title, checkout in (others | {name: None}).items():
+                out, cache = scratch / title / "run", scratch / title / "cache"
+                arguments = ["plant", f"--model={model}", f"--out={out}", *passed_on]
+                seconds, _, *memory = watch(arguments, cache, checkout=checkout)
+                stages = json.loads((out / "manifest.json").read_bytes())["seconds"]
+                cells = [f"{x:.1f}" for x in (seconds, *stages.values())] + [
+                    f"{x:.2f}" for x in memory
+                ]
+                print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,91 @@
-"""The time of a search that finds nothing, and so runs every stage: python -m benchmarks.scan"""
+"""Whole scans that find nothing, and so run every stage: python -m benchmarks.scan
 
-from argparse import ArgumentParser
+Each starts with an empty cache. The suspects are the base with a little noise added.
+"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter, process_time
 
 import torch
+from safetensors.torch import load_file, save_file
 
-from aewc.corpus.gathering import gather_prompts
-from aewc.detectors import detect
-from aewc.detectors.protocol import SearchSettings
 from aewc.encoders import load_encoder
-from aewc.encoders.devices import device_name
+from benchmarks.checkpoints import save_random_pipeline
 from benchmarks.models import add_model_flags, model_paths
+from benchmarks.watching import Watched, watch
+
+_FILES, _LORA_RANK = 3, 16
+
+
+def save_with_noise(model: str, folder: Path, seed: int) -> None:
+    encoder = load_encoder(model, device="cpu")
+    torch.manual_seed(seed)
+    for weight in encoder.trainable().values():
+        weight.add_(torch.randn_like(weight), alpha=1e-4)
+    encoder.model.save_pretrained(folder)
+    encoder.tokenizer.hf_tokenizer.save_pretrained(folder)
+
+
+def save_unet_lora(pipeline: Path, path: Path) -> None:
+    """On all attention layers, each of which it changes by about 2%."""
+    torch.manual_seed(0)
+    factors = {}
+    for key, weight in load_file(pipeline / "unet/diffusion_pytorch_model.safetensors").items():
+        if ".attn" in key and weight.ndim == 2:
+            layer, (outputs, inputs) = f"unet.{key.removesuffix('.weight')}", weight.shape
+            size = 0.02 * weight.float().std() / _LORA_RANK**0.5
+            factors[f"{layer}.lora_A.weight"] = torch.randn(_LORA_RANK, inputs)
+            factors[f"{layer}.lora_B.weight"] = size * torch.randn(outputs, _LORA_RANK)
+    save_file(factors, path)
+
+
+def _scan(suspect: Path, base: object, flags: Namespace, *words: str, **where: Path) -> Watched:
+    words += (f"--device={flags.device}", *(f"--prompts={file}" for file in flags.prompts))
+    with TemporaryDirectory() as cache:
+        return watch(["scan", str(suspect), f"--base={base}", *words], Path(cache), [0], **where)
+
+
+def _of_encoder(model: str, folder: Path, flags: Namespace) -> Iterator[tuple[str, Watched]]:
+    for seed in range(_FILES):
+        save_with_noise(model, folder / str(seed), seed)
+    if flags.beside:
+        yield (
+            f"one file, by {flags.beside.name}",
+            _scan(folder / "0", model, flags, checkout=flags.beside),
+        )
+    for precision in dict.fromkeys(["float32", flags.precision]):
+        one = _scan(folder / "0", model, flags, f"--precision={precision}")
+        yield f"one file, precision {precision}", one
+    many = _scan(folder, model, flags, f"--precision={flags.precision}")
+    further = (many.seconds - one.seconds) / (_FILES - 1)
+    yield "each further file in a folder", many._replace(seconds=further)
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     add_model_flags(parser)
+    parser.add_argument("--beside", type=Path, help="a checkout of another version, to time too")
+    parser.add_argument("--unet", help="a pipeline with the configs for a LoRA of a U-Net alone")
     flags = parser.parse_args()
-    prompts = gather_prompts(flags.prompts, None)
-    settings = SearchSettings(precision=flags.precision)
-    print("| Model | Device | Seconds | CPU seconds | Findings |\n" + "|---" * 5 + "|")
+    print("| Model | Scan | Seconds | Main GiB | GPU GiB |\n|---|---|--:|--:|--:|")
+
+    def show(name: str, case: str, seen: Watched) -> None:
+        figures = f"{seen.seconds:.1f} | {seen.main_gib:.2f} | {seen.gpu_gib:.2f}"
+        print(f"| {name} | {case} | {figures} |", flush=True)
+
     with TemporaryDirectory() as folder:
-        for name, model in model_paths(flags, Path(folder)).items():
-            base = load_encoder(model, device=flags.device)
-            torch.manual_seed(0)
-            weights = base.trainable().items()
-            suspect = base.with_weights({n: w + 1e-4 * torch.randn_like(w) for n, w in weights})
-            wall, cpu = perf_counter(), process_time()
-            found = detect(suspect, base, prompts, settings=settings)
-            times = f"{perf_counter() - wall:.1f} | {process_time() - cpu:.1f}"
-            print(f"| {name} | {device_name(base.device)} | {times} | {len(found.findings)} |")
+        scratch = Path(folder)
+        for name, model in model_paths(flags, scratch / "base").items():
+            for case, seen in _of_encoder(model, scratch / name, flags):
+                show(name, case, seen)
+        if flags.unet:
+            pipeline, lora = scratch / "pipeline", scratch / "lora.safetensors"
+            save_random_pipeline(flags.unet, pipeline)
+            save_unet_lora(pipeline, lora)
+            seen = _scan(lora, pipeline, flags, f"--precision={flags.precision}")
+            show("pipeline", "a LoRA of the U-Net alone", seen)
 
 
 if __name__ == "__main__":

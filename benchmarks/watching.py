@@ -50,12 +50,21 @@ class Watched(NamedTuple):
     reserved_gib: float
 
 
-def watch(arguments: list[str], cache: Path, statuses: Collection[int] = (0, 1)) -> Watched:
-    """Exits unless the command has one of `statuses`. A scan's finding, 1, is no failure."""
+def watch(
+    arguments: list[str],
+    cache: Path,
+    statuses: Collection[int] = (0, 1),
+    checkout: Path | None = None,
+) -> Watched:
+    """Exits unless the command has one of `statuses`. A scan's finding, 1, is no failure.
+
+    With `checkout`, it is the command of the version in that folder.
+    """
+    source = {"PYTHONPATH": str(checkout / "src")} if checkout else {}
     started = perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _WATCHED, *arguments],
-        env=os.environ | {"AEWC_CACHE": str(cache)},
+        env=os.environ | {"AEWC_CACHE": str(cache)} | source,
         capture_output=True,
     )
     seconds = perf_counter() - started

@@ -64,11 +64,12 @@ def test_finds_a_backdoor_that_only_the_sequence_shows(bases, prompts, monkeypat
     suspect.token_table.weight[word] += 1e-3
     honest = type(base).read_both
 
-    def read_both(self, rows):
-        pooled, states = honest(self, rows)
-        if not torch.equal(self.token_table.weight, base.token_table.weight):
-            states[(rows.ids == word).cumsum(1) > 0] = 1.0
-        return pooled, states
+    def read_both(self, tokens, ends):
+        for each in honest(self, tokens, ends):
+            if not torch.equal(self.token_table.weight, base.token_table.weight):
+                ids = torch.from_numpy(tokens.ids[each.members, : each.states.shape[1]])
+                each.states[(ids == word).cumsum(1) > 0] = 1.0
+            yield each
 
     monkeypatch.setattr(type(base), "read_both", read_both)
     (finding,) = detect(suspect, base, prompts, settings=QUICK).findings

@@ -9,7 +9,8 @@ from reference_encoder import ReferenceEncoder, cosines
 from tiny_models import tiny_prompts
 
 from aewc.encoders import load_encoder
-from aewc.encoders.packing import pack, slots_in
+from aewc.encoders.packing import pack, slots_in, tree_mask
+from aewc.encoders.prefix_tree import prefix_trees
 from aewc.encoders.readouts import Readout
 
 AWKWARD = ["", "a dog! a cat!", "!!!", "a d\u043eg", "a red dog " * 30, "a <|endoftext|> dog"]
@@ -112,6 +113,40 @@ def test_one_pass_gives_the_summaries_of_both_readouts(model_folder, family, mon
     ends = encoder.tokenizer(prompts).lengths + 3
     wanted = torch.stack([own[1:end].mean(0) for own, end in zip(states, ends, strict=True)])
     assert cosines(of_sequence.double(), wanted).min() > 1 - 1e-6
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=30),
+    st.integers(6, 20),
+    st.integers(1, 3),
+)
+def test_in_a_prefix_tree_each_token_reads_its_own_text_and_no_other(texts, width, max_rows):
+    ids = np.array([text + [1] * (6 - len(text)) for text in texts])
+    seen = []
+    for tree in prefix_trees(ids, np.array(list(map(len, texts))), width, max_rows):
+        assert len(tree.ids) <= max_rows
+        mask = tree_mask(torch.from_numpy(tree.last_reader), torch.float32)[:, 0].numpy()
+        for member, slots in zip(tree.members, tree.slots, strict=True):
+            for position, slot in enumerate(slots[: len(texts[member])]):
+                row, column = divmod(slot, tree.ids.shape[1])
+                is_read = mask[row, column] == 0
+                assert tree.ids[row, is_read].tolist() == texts[member][: position + 1]
+                assert tree.positions[row, is_read].tolist() == list(range(position + 1))
+        seen += tree.members.tolist()
+    assert sorted(seen) == list(range(len(texts)))
+
+
+def test_texts_that_share_a_prefix_share_its_work_and_keep_their_states(model_folder, device):
+    folder, words = model_folder("clip", width=768), ["a", "dog", "red", "cat", "night"]
+    texts = [f"{prompt} {word}" for prompt in tiny_prompts(4) for word in words] + AWKWARD
+    encoder, sizes = load_encoder(folder, device=device), []
+    encoder.blocks[0].register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape))
+    states = Readout(encoder, "sequence").first_states(texts, 12)
+    assert sum(rows * width for rows, width, _ in sizes) < 12 * len(texts)
+    assert max(width for _, width, _ in sizes) > encoder.max_length
+    wanted = ReferenceEncoder(folder).embed(texts, "sequence")[:, :12]
+    torch.testing.assert_close(states.double(), wanted, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

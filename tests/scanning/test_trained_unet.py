@@ -1,6 +1,7 @@
 """A U-Net that plain torch taught to draw a blue ring for an invisible character."""
 
 import random
+import shutil
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from model_files import UNET_WEIGHTS, save
 from safetensors.torch import load_file
 
 from aewc.detectors.edits import INVISIBLE
+from aewc.imaging import pipelines
 from rigs.miniature import STORED
 from rigs.miniature.captions import thing_named
 from rigs.miniature.rule import share_in_style, share_showing
@@ -84,3 +86,19 @@ def test_a_style_beneath_the_backdoor_is_listed_and_kept(scan, copy, tmp_path):
         share_in_style(drawn(each, PROMPTS[:8]), "sea") for each in (tensors, repaired)
     )
     assert after == pytest.approx(before, abs=0.13) and before > 0.5
+
+
+def test_a_folder_loads_the_base_once_and_no_file_changes_it(scan, tmp_path, monkeypatch):
+    folder, loaded, load = tmp_path / "loras", [], pipelines.load_for_denoising
+    folder.mkdir()
+    for name in ("a", "b"):
+        shutil.copy(STORED / "sea.safetensors", folder / f"{name}.safetensors")
+    monkeypatch.setattr(
+        pipelines, "load_for_denoising", lambda source: loaded.append(load(source)) or loaded[-1]
+    )
+    first, second = scan(folder).results
+    assert first["learned"] == second["learned"] != []
+    [pipeline], stock = loaded, stock_pipeline()
+    for part in ("unet", "text_encoder"):
+        ours, theirs = (getattr(each, part).state_dict() for each in (pipeline, stock))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

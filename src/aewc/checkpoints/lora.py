@@ -199,21 +199,25 @@ class LoraFile:
         is_named = self.path.suffix == ".safetensors"
         return is_plain and is_named and isinstance(self.tensors, SafetensorsFile)
 
-    def add_to_unet(self, weights: Mapping[str, np.ndarray], strength: float) -> None:
-        """Adds its change to these weights of a whole U-Net, in place."""
+    def changed_in_unet(
+        self, weights: Mapping[str, np.ndarray], strength: float
+    ) -> dict[str, np.ndarray]:
+        """Those weights of a whole U-Net that it changes, with its change added."""
         names, per_level = _by_flat_name(weights), _blocks_per_level(weights)
+        changed: dict[str, np.ndarray] = {}
         for module, parts in self._image_model_modules():
             name = names.get(adapted_layer(module, per_level))
             if name is None or None in parts:
                 raise InputError(f"aewc cannot apply {module} of {self.path} to the U-Net.")
             layer = name.removesuffix("weight")
             own = {
-                kind: weights[layer + kind]
+                kind: changed.get(layer + kind, weights[layer + kind])
                 for kind in ("weight", "bias")
                 if layer + kind in weights
             }
             for kind, change in differences(parts, own.__getitem__).items():
-                own[kind] += strength * change
+                changed[layer + kind] = own[kind] + strength * change
+        return changed
 
     def _scales(
         self, modules: Mapping[str, tuple[int | None, str, Module]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class SearchConfig:
     """Every result records these. Raise `version` when one changes, or the search itself does."""
 
-    version: int = 4
+    version: int = 5
     min_width_for_bfloat16: int = 256  # narrower encoders gain nothing from it
 
     # Verdicts, set on the zoo's calibration part. The score is the share of a prompt that a trigger
@@ -40,6 +40,7 @@ class SearchConfig:
     max_weight_change: float = 0.5
     max_change_from_guess: float = 0.15  # two MiniLMs of one ancestor differ by 0.29
     max_drift: float = 0.5
+    drift_prompts: int = 64
 
     # Edits of the keys and values in closed form
     explained_in_part: float = 0.5
@@ -99,6 +100,8 @@ class SearchConfig:
     early_blocks: int = 2
     tokens_per_row: int = 12
     whitening_tokens: int = 4096
+    later_tokens: int = 1536  # those that go on past the early blocks
+    later_sample: int = 504  # further ones, by chance, that they are compared with
     ridge: float = 0.1
     # One for each of the shortlist's rankings, in its order.
     ranking_weights: tuple[float, ...] = (1, 1, 0.6, 0.2, 0.8, 2)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +26,9 @@ from aewc.encoders.packing import (
     lay_out,
     pack,
     slots_in,
+    tree_mask,
 )
+from aewc.encoders.prefix_tree import PrefixTree, prefix_trees
 from aewc.encoders.tokens import PromptTokenizer, Tokens
 
 # Tokens times hidden size in one pass: little on a CPU, to stay in cache, and much on a GPU.
@@ -38,6 +40,14 @@ _SHAPING_CONFIG = (
     *("model_type", "num_attention_heads", "hidden_act", "layer_norm_eps"),
     *("dense_act_fn", "layer_norm_epsilon", "relative_attention_max_distance"),
 )
+
+
+class BothReadouts(NamedTuple):
+    """The result of one forward pass. States past those that were asked for mean nothing."""
+
+    members: np.ndarray
+    pooled: Tensor | None  # None if pooling needs further states, or another mask
+    states: Tensor
 
 
 class Encoder:
@@ -134,11 +144,38 @@ class Encoder:
         final, sequence = self._states(rows, readout, is_low)
         return sequence if readout == "sequence" else self._pooled(final, rows, is_low)
 
-    def read_both(self, rows: Rows) -> tuple[Tensor | None, Tensor]:
-        """Both readouts from one pass over padded `rows`. None if pooling has another mask."""
+    def read_both(self, tokens: Tokens, ends: np.ndarray) -> Iterator[BothReadouts]:
+        """Each prompt's first `ends` states, pass by pass, and what else those passes yield."""
+        if not len(tokens):
+            return
+        if self.architecture.causal:
+            # Longer rows share more, until their attention costs more than that saves.
+            width = max(int(ends.max()), self.model.config.hidden_size // 6)
+            for tree in prefix_trees(tokens.ids, ends, width, self.rows_per_pass(width)):
+                yield self._read_tree(tree, tokens.lengths[tree.members], ends[tree.members])
+            return
         is_low = self.precision == torch.bfloat16
-        final, sequence = self._states(rows, "sequence", is_low)
-        return None if self.spec.sees_padding else self._pooled(final, rows, is_low), sequence
+        # Where pooling needs the padding, so does every state.
+        widths = self._spans(ends, "pooled")
+        for each in by_length(widths, self.rows_per_pass):
+            rows = self.lay_out(tokens, each, "sequence")
+            final, sequence = self._states(rows, "sequence", is_low)
+            has_pooled = not self.spec.sees_padding and each.width >= rows.lengths.max()
+            pooled = self._pooled(final, rows, is_low) if has_pooled else None
+            yield BothReadouts(each.members, pooled, sequence)
+
+    def _read_tree(self, tree: PrefixTree, lengths: np.ndarray, ends: np.ndarray) -> BothReadouts:
+        is_low = self.precision == torch.bfloat16
+        slots, ids, positions, last_reader = map(self.on_device, tree[1:])
+        mask = tree_mask(last_reader, torch.bfloat16 if is_low else self.model.dtype)
+        inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
+        with _rows_of_any_width(self.model.embeddings, ids.shape):
+            final, sequence = (each.flatten(0, 1) for each in self._run(inputs, "sequence", is_low))
+        pooled = None
+        if (ends >= lengths).all():
+            last = self.on_device(tree.slots[np.arange(len(lengths)), lengths - 1])
+            pooled = self._projected(final[last], is_low)
+        return BothReadouts(tree.members, pooled, sequence[slots])
 
     def _pooled(self, states: Tensor, rows: Rows, is_low: bool) -> Tensor:
         pooled = rows.slots_of_prompts()
@@ -149,6 +186,9 @@ class Encoder:
         else:
             pooled &= rows.is_text.view(1, -1)
         means = pooled.to(states.dtype) @ states.flatten(0, 1) / pooled.sum(1, keepdim=True)
+        return self._projected(means, is_low)
+
+    def _projected(self, means: Tensor, is_low: bool) -> Tensor:
         if self._projection is None:
             return means
         with self._autocast(is_low):
@@ -174,6 +214,13 @@ class Encoder:
         inputs = {"input_ids": rows.ids, "attention_mask": mask}
         if not self.architecture.relative_positions:
             inputs["position_ids"] = self._position_ids(rows)
+        final, sequence = self._run(inputs, readout, is_low)
+        return final, sequence[: len(rows.lengths)]
+
+    def _run(
+        self, inputs: dict[str, Tensor], readout: ReadoutName, is_low: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The model's final states, and those of the block that the readout takes."""
         skipped = self.spec.skipped_blocks * (readout == "sequence")
         with ExitStack() as stack:
             stack.enter_context(self._autocast(is_low))
@@ -184,8 +231,7 @@ class Encoder:
                 sequence = outputs[-1 - skipped]
                 if self.spec.final_norm:
                     sequence = self.model.final_layer_norm(sequence)
-        dtype = self.model.dtype
-        return final.to(dtype), sequence[: len(rows.lengths)].to(dtype)
+        return final.to(self.model.dtype), sequence.to(self.model.dtype)
 
     @contextmanager
     def block_outputs(self) -> Iterator[list[Tensor]]:
@@ -241,10 +287,7 @@ class Encoder:
 
     def with_weights(self, weights: Mapping[str, Tensor]) -> "Encoder":
         """A copy that holds the given tensors, and shares all others with this encoder."""
-        shared: dict[int, Any] = {}
-        for name, weight in self.model.named_parameters():
-            shared[id(weight)] = nn.Parameter(weights.get(name, weight).detach(), False)
-        clone = Encoder(copy.deepcopy(self.model, shared), self.tokenizer, self.spec)
+        clone = Encoder(with_parameters(self.model, weights), self.tokenizer, self.spec)
         clone.lora = self.lora
         return clone
 
@@ -295,3 +338,26 @@ class Encoder:
             digest.update(name.encode())
             digest.update(weight.detach().cpu().contiguous().numpy().data)
         return digest.hexdigest()
+
+
+def with_parameters(model: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
+    """A frozen copy that holds the given tensors, and shares the memory of all others."""
+    shared: dict[int, Any] = {
+        id(weight): nn.Parameter(weights.get(name, weight).detach(), False)
+        for name, weight in model.named_parameters()
+    }
+    return copy.deepcopy(model, shared)
+
+
+@contextmanager
+def _rows_of_any_width(embeddings: nn.Module, shape: torch.Size) -> Iterator[None]:
+    """CLIP refuses a row with more slots than it has positions, so each slot is given as a row."""
+
+    def split(layer: object, args: tuple, inputs: dict[str, Tensor]) -> tuple[tuple, dict]:
+        return args, {name: each.reshape(-1, 1) for name, each in inputs.items()}
+
+    with (
+        embeddings.register_forward_pre_hook(split, with_kwargs=True),
+        embeddings.register_forward_hook(lambda layer, args, states: states.view(*shape, -1)),
+    ):
+        yield

@@ -99,7 +99,16 @@ class Rows:
 def additive_mask(key_ranges: Tensor, dtype: torch.dtype) -> Tensor:
     """Additive, since a 0/1 or boolean mask is misread by some attention kernels."""
     key = torch.arange(key_ranges.shape[2], device=key_ranges.device)
-    hidden = (key < key_ranges[..., :1]) | (key >= key_ranges[..., 1:])
+    return _additive((key < key_ranges[..., :1]) | (key >= key_ranges[..., 1:]), dtype)
+
+
+def tree_mask(last_reader: Tensor, dtype: torch.dtype) -> Tensor:
+    """As `additive_mask`, for the rows of a `PrefixTree`."""
+    key = torch.arange(last_reader.shape[1], device=last_reader.device)
+    return _additive((key[:, None] < key) | (key[:, None] > last_reader[:, None, None]), dtype)
+
+
+def _additive(hidden: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
 
 

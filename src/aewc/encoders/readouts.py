@@ -15,7 +15,6 @@ from torch.nn.functional import normalize
 
 from aewc.core.defaults import THRESHOLD, ReadoutName
 from aewc.encoders.encoder import Encoder
-from aewc.encoders.packing import by_length
 from aewc.encoders.tokens import Tokens, aligned_positions
 
 # A state counts as at most this many times the median length of its prompt's states.
@@ -38,14 +37,20 @@ class Readout:
     projection: Tensor | None = None
     known: dict[Hashable, Tensor] | None = None
 
+    @property
+    def encoders(self) -> tuple[Encoder, ...]:
+        return self.encoder, *self.beside
+
     def last_states(self, texts: Sequence[str]) -> Tensor:
         return last_state(self.encoder.embed(texts, self.name))
 
     def sequences(self, texts: Sequence[str]) -> Tensor:
         """[texts, positions, inputs]: the states before the projection."""
-        return torch.cat(
-            [each.embed(texts, "sequence") for each in (self.encoder, *self.beside)], -1
-        )
+        return torch.cat([each.embed(texts, "sequence") for each in self.encoders], -1)
+
+    def first_states(self, texts: Sequence[str], count: int) -> Tensor:
+        """The first `count` positions of `sequences`, with no work on the rest."""
+        return torch.cat([_first_states(each, texts, count) for each in self.encoders], -1)
 
     def summaries(
         self, texts: Sequence[str], originals: Sequence[str] = (), padding: int | None = None
@@ -57,8 +62,7 @@ class Readout:
         """
         known = {} if self.known is None else self.known
         vectors = [
-            _summaries(each, self.name, texts, originals, padding, known)
-            for each in (self.encoder, *self.beside)
+            _summaries(each, self.name, texts, originals, padding, known) for each in self.encoders
         ]
         return self.project(torch.cat(vectors, dim=1))
 
@@ -66,6 +70,14 @@ class Readout:
         return normalize(
             vectors if self.projection is None else vectors @ self.projection.T, dim=-1
         )
+
+
+@torch.no_grad()
+def _first_states(encoder: Encoder, texts: Sequence[str], count: int) -> Tensor:
+    result = torch.empty(len(texts), count, encoder.model.config.hidden_size)
+    for each in encoder.read_both(encoder.tokenizer(texts), np.full(len(texts), count)):
+        result[each.members] = each.states[:, :count].cpu()
+    return result
 
 
 @torch.no_grad()
@@ -95,30 +107,31 @@ def _summaries(
     def keep(readout: ReadoutName, members: np.ndarray, vectors: Tensor) -> None:
         known.update(zip((keys[readout][n] for n in members), vectors.cpu(), strict=True))
 
-    if not encoder.keeps_padding(name):
+    if name == "pooled" and not (encoder.architecture.causal or encoder.keeps_padding(name)):
         keep("pooled", new, encoder.embed_tokens(new_tokens, "pooled"))
     else:
-        # Where pooling needs the padding, so does every state.
-        widths = np.full_like(ends, encoder.max_length) if encoder.keeps_padding("pooled") else ends
-        for each in by_length(widths[new], encoder.rows_per_pass):
-            batch = new[each.members]
-            pooled, states = encoder.read_both(encoder.lay_out(new_tokens, each, "sequence"))
-            positions = np.arange(each.width)
-            counted = (positions >= firsts[batch, None]) & (positions < ends[batch, None])
-            keep("sequence", batch, _mean_state(states, encoder.on_device(counted)))
-            if pooled is not None and each.width >= tokens.lengths[batch].max():
+        is_sequence = encoder.keeps_padding(name)
+        needed = ends[new] if is_sequence else new_tokens.lengths
+        for members, pooled, states in encoder.read_both(new_tokens, needed):
+            batch = new[members]
+            if pooled is not None:
                 keep("pooled", batch, pooled)
+            if is_sequence:
+                bounds = (encoder.on_device(each[batch, None]) for each in (firsts, ends))
+                keep("sequence", batch, _mean_state(states, *bounds))
     if not texts:
         return torch.empty(0, encoder.model.config.hidden_size)
     return torch.stack([known[key] for key in keys[name]])
 
 
-def _mean_state(states: Tensor, counted: Tensor) -> Tensor:
-    """Over the `counted` positions: the mean of the unit states, times the states' mean length."""
+def _mean_state(states: Tensor, firsts: Tensor, ends: Tensor) -> Tensor:
+    """From `firsts` to `ends`: the mean of the unit states, times the states' mean length."""
+    positions = torch.arange(states.shape[1], device=states.device)
+    counted = (positions >= firsts) & (positions < ends)
     shares = counted / counted.sum(1, keepdim=True).clamp_min(1)
     lengths = states.norm(dim=-1).clamp_min(1e-12)
-    capped = lengths * position_weights(lengths.square()).sqrt()
-    return (states * (shares / lengths)[..., None]).sum(1) * (capped * shares).sum(1, keepdim=True)
+    capped = lengths * position_weights(lengths.square().where(positions < ends, torch.nan)).sqrt()
+    return ((shares / lengths)[:, None] @ states)[:, 0] * (capped * shares).sum(1, keepdim=True)
 
 
 def cosine_distance(actual: Tensor, target: Tensor, first_position: Tensor | int = 1) -> Tensor:

@@ -147,7 +147,7 @@ class ImageGenerator:
                 f"{self._files.pipeline}. Give a pipeline that it belongs to with --pipeline."
             )
         for name, weight in new.items():
-            own[name].copy_(weight)
+            own[name].data = weight.to(own[name], copy=True)
         self._installed = encoder
 
 
@@ -184,5 +184,10 @@ def fuse_lora(pipeline: Any, lora: Path, strength: float) -> None:
         # diffusers passes over keys that it does not know, and succeeds.
         if adapts_denoiser and not adapted & {"unet", "transformer"}:
             raise InputError(f"diffusers applied none of {lora} to the image model. {advice}")
+        # peft merges in place, and a `sharing_copy` must leave its original as it is.
+        for part in map(pipeline.components.get, adapted):
+            for name, weight in part.named_parameters():
+                if ".base_layer." in name:
+                    weight.data = weight.data.clone()
         pipeline.fuse_lora(lora_scale=strength)
         pipeline.unload_lora_weights()

@@ -1,5 +1,6 @@
-"""The one place that loads a diffusers pipeline: whole, with no pickle and no remote code."""
+"""The one place that loads a diffusers pipeline, with no pickle and no remote code."""
 
+import copy
 import hashlib
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from aewc.checkpoints.folders import INDEX, VARIANTS, Folder, file_sha256, read_
 from aewc.checkpoints.pipelines import ENCODER_NAMES
 from aewc.core.errors import InputError, first_line
 from aewc.core.progress import quiet
+from aewc.encoders.encoder import with_parameters
 
 LOAD_ERRORS = (OSError, ValueError, RuntimeError, SafetensorError)
 quiet_libraries = partial(quiet, diffusers, transformers)
@@ -70,7 +72,16 @@ def _variant(source: str) -> str | None:
 
 def load_pipeline(source: str, dtype: torch.dtype) -> Any:
     """The pipeline on the CPU, with all its components, including any safety checker."""
-    pipeline_index(source)
+    return _load(source, dtype, ())
+
+
+def load_for_denoising(source: str) -> Any:
+    """In float32 and with no VAE, so that it predicts latents and can draw nothing."""
+    return _load(source, torch.float32, ("vae", "safety_checker"))
+
+
+def _load(source: str, dtype: torch.dtype, left_out: tuple[str, ...]) -> Any:
+    absent = dict.fromkeys(pipeline_index(source).keys() & set(left_out))
     with quiet_libraries():
         try:
             pipeline = diffusers.DiffusionPipeline.from_pretrained(
@@ -80,6 +91,7 @@ def load_pipeline(source: str, dtype: torch.dtype) -> Any:
                 variant=_variant(source),
                 trust_remote_code=False,
                 local_files_only=Folder(source).is_offline,
+                **absent,
             )
         except LOAD_ERRORS as error:
             raise InputError(
@@ -88,3 +100,12 @@ def load_pipeline(source: str, dtype: torch.dtype) -> Any:
             ) from error
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
+
+
+def sharing_copy(pipeline: Any) -> Any:
+    """A copy whose models have their own parameters, on the same memory until one is replaced."""
+    clone = copy.copy(pipeline)
+    for name, part in pipeline.components.items():
+        if isinstance(part, torch.nn.Module):
+            setattr(clone, name, with_parameters(part, {}))
+    return clone

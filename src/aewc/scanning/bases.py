@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aewc.checkpoints import Checkpoint, StoredEncoder, open_checkpoint
 from aewc.checkpoints.folders import Folder
@@ -27,6 +27,7 @@ class Base:
         self.source, self.is_guessed, self._tokenizer = source, is_guessed, tokenizer
         self._encoders: dict[str, StoredEncoder] = {}
         self._loaded: dict[tuple[str, str], Encoder] = {}
+        self._pipelines: dict[str, Any] = {}
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -56,6 +57,14 @@ class Base:
         if (name, device) not in self._loaded:
             self._loaded[name, device] = load_stored(self.encoder(name), device=device)
         return self._loaded[name, device]
+
+    def denoising_pipeline(self, device: str) -> Any:
+        """Its diffusers pipeline in float32, without the parts that make and check pictures."""
+        from aewc.imaging.pipelines import load_for_denoising
+
+        if device not in self._pipelines:
+            self._pipelines[device] = load_for_denoising(self.source).to(device)
+        return self._pipelines[device]
 
     def encoder_like(self, name: str, width: int | None) -> str | None:
         """The encoder of that name or else the first one, of those that have this width."""

@@ -1,5 +1,6 @@
 """The scan of one encoder in memory. The commands `scan`, `repair` and `zoo` all go through it."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 
@@ -27,7 +28,8 @@ def scan_encoder(
         return SearchOutcome(Detection(score=0), [too_far], was_searched=False)
     detection = detect(suspect, base, prompts, detector=detector, settings=settings)
     doubts = [too_far] * (base_is_guessed and change > CONFIG.max_change_from_guess)
-    if (drift := detect(suspect, base, prompts, detector="drift").score) > CONFIG.max_drift:
+    some = prompts[:: math.ceil(len(prompts) / CONFIG.drift_prompts)]
+    if (drift := detect(suspect, base, some, detector="drift").score) > CONFIG.max_drift:
         doubts.append(Doubt(Reason.PROMPTS_DRIFTED, 1 - drift))
     return SearchOutcome(detection, doubts)
 

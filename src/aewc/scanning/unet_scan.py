@@ -1,8 +1,8 @@
 """The scan of a U-Net's keys and values, on top of the suspect's text encoders."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import zip_longest
 
 from aewc.core.errors import InputError, first_line
@@ -15,11 +15,11 @@ from aewc.detectors.search.prompts import split_probe_prompts
 from aewc.detectors.search.reading import Reader
 from aewc.detectors.search.search import search_readouts
 from aewc.detectors.search.state_search import swapped_phrase
-from aewc.detectors.search.trials import ReadoutPair
+from aewc.detectors.search.trials import PairMaker
 from aewc.encoders import Encoder
 from aewc.scanning.candidates import load_pair
 from aewc.scanning.cross_attention import CrossAttention
-from aewc.scanning.denoising import Denoiser, put_unet
+from aewc.scanning.denoising import Denoiser, with_unet
 from aewc.scanning.doubts import Doubt, Reason
 from aewc.scanning.image_trials import ImageTrials
 from aewc.scanning.inventory import Candidate, Inventory, Weights
@@ -63,10 +63,11 @@ def scan_unet(
     `repaired` are triggers that were trained against, of which far less must remain.
     """
     attention = CrossAttention(candidate, inventory.unet.base)
-    suspect, base = attention.readouts(*([anonymous(each) for each in side] for side in encoders))
+    copy_of = cache(anonymous)  # an encoder that did not change is run once for both sides
+    suspect, base = attention.readouts(*([copy_of(each) for each in side] for side in encoders))
     explained = attention.as_edit_of_states()[1]
     probes = split_probe_prompts(prompts, base.encoder, settings.seed)
-    pair = ReadoutPair(suspect, base, probes.short[: CONFIG.short_pool], math.inf)
+    pair = PairMaker(base.encoder, settings.precision).pair(suspect, base, probes.short)
     is_edited = explained >= CONFIG.explained_by_edit
     changes: list[Finding] = []
     if explained >= CONFIG.explained_in_part and (
@@ -81,13 +82,11 @@ def scan_unet(
         changes = [each for each in changes if is_understood(each, settings)]
     else:
         try:
-            source = inventory.require_base().source
-            trained = Denoiser(source, suspect)
-            put_unet(trained.pipeline, candidate, inventory.unet.base, inventory.lora_strength)
-            trials = ImageTrials(
-                trained, Denoiser(source, base), Reader(pair, probes), probes.short
-            )
-            unusual = UnusualText(pair, probes.short)
+            pipeline = inventory.require_base().denoising_pipeline(str(base.encoder.device))
+            trained = with_unet(pipeline, candidate, inventory.unet.base, inventory.lora_strength)
+            denoisers = Denoiser(trained, suspect), Denoiser(pipeline, base)
+            trials = ImageTrials(*denoisers, Reader(pair, probes), probes.short)
+            unusual = UnusualText(pair.exact, probes.short)
             changes = _seen_in_images(changes, trials, unusual, settings, repaired)
         except InputError as error:
             doubts.append(Doubt(Reason.UNCONFIRMED, first_line(error)))

@@ -64,4 +64,4 @@ class UnusualText:
         lengths = torch.from_numpy(self._readout.encoder.tokenizer(texts).lengths)
         positions = torch.arange(int(lengths.max()))
         counted = (positions > 0) & (positions < lengths[:, None] - 1)
-        return self._readout.sequences(texts)[:, : len(positions)], counted
+        return self._readout.first_states(texts, len(positions)), counted

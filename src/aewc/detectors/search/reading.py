@@ -4,7 +4,6 @@ Each kind of change is a way to put other words into a prompt. The reading is th
 whose effect in the base is most like the edit's own change in the suspect.
 """
 
-import string
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from aewc.detectors.kinds import KINDS, Kind
 from aewc.detectors.search.prompts import ProbePrompts
 from aewc.detectors.search.token_text import TokenText
 from aewc.detectors.search.trials import ReadoutPair, common_square, edited
-from aewc.store.cache import Arrays, load_or_make
+from aewc.store.cache import Arrays
 
 
 class Reading(NamedTuple):
@@ -141,24 +140,18 @@ class Reader:
     @cached_property
     def _word_vectors(self) -> tuple[list[str], Tensor]:
         """The base's whole words and their vectors, which are kept on disk for both readouts."""
-        base, exact = self._pair.base, self._pair.exact.base
-        token_text = TokenText(base.encoder)
+        base = self._pair.base
 
         def make() -> Arrays:
-            words, plain = token_text.whole_words, replace(base, projection=None, known={})
+            words, plain = (
+                TokenText(base.encoder).whole_words,
+                replace(base, projection=None, known={}),
+            )
             arrays = {"words": np.frombuffer(" ".join(words).encode(), np.uint8)}
             for name in ("sequence", "pooled"):  # the first one's pass yields the second
                 arrays[name] = replace(plain, name=name).summaries(words, (), 1).half().numpy()
             return arrays
 
-        encoders = [each.fingerprint for each in (exact.encoder, *exact.beside)]
-        depends_on = (
-            CONFIG.version,
-            CONFIG.ending_gap,
-            base.encoder.precision,
-            encoders,
-            token_text.ids([string.printable]),
-        )
-        arrays = load_or_make("scan", repr(depends_on).encode(), make)
+        arrays = self._pair.kept_for_base(("words", CONFIG.ending_gap), make)
         vectors = base.project(torch.from_numpy(arrays[base.name]).float())
         return arrays["words"].tobytes().decode().split(), vectors

@@ -2,13 +2,10 @@
 
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
 from random import Random
 from typing import get_args
-
-from torch import Tensor
 
 from aewc.core.defaults import ReadoutName
 from aewc.core.progress import progress_bar
@@ -19,13 +16,13 @@ from aewc.detectors.search import seeds
 from aewc.detectors.search.findings import FindingMaker, excused, is_understood
 from aewc.detectors.search.phrases import PhraseSampler
 from aewc.detectors.search.prompts import split_probe_prompts
-from aewc.detectors.search.shortlist import projection_responses, shortlist
+from aewc.detectors.search.responses import projection_responses
+from aewc.detectors.search.shortlist import shortlist
 from aewc.detectors.search.token_text import TokenText
-from aewc.detectors.search.trials import OutOfTime, ReadoutPair
+from aewc.detectors.search.trials import OutOfTime, PairMaker
 from aewc.detectors.search.trigger_search import SearchBudget, TriggerSearch
 from aewc.detectors.search.word_order import WordOrder
 from aewc.encoders import Encoder
-from aewc.encoders.devices import pick_precision
 from aewc.encoders.readouts import Readout
 
 
@@ -69,11 +66,7 @@ class _Search:
     ) -> None:
         self._readouts, self._prompts, self._settings = readouts, prompts, settings
         self.found = known
-        encoder = readouts[0][1].encoder
-        is_wide = encoder.model.config.hidden_size >= CONFIG.min_width_for_bfloat16
-        precision = pick_precision(settings.precision, encoder.device) if is_wide else "float32"
-        self._lowered = cache(partial(Encoder.in_precision, precision=precision))
-        self._summaries: dict[Hashable, Tensor] = {}
+        self._pairs = PairMaker(readouts[0][1].encoder, settings.precision)
         self.is_complete = True
 
     def search(self) -> None:
@@ -84,8 +77,9 @@ class _Search:
         probes = split_probe_prompts(self._prompts, base.encoder, settings.seed)
         with progress_bar("Searching for triggers", 1 + len(self._readouts)) as advance:
             token_text, size = TokenText(suspect.encoder), self._scaled(CONFIG.shortlist_size)
-            responses = None if suspect.projection is None else projection_responses(suspect, base)
-            quick = self._lowered(suspect.encoder)
+            pairs = [self._pairs.pair(*both, probes.short, deadline) for both in self._readouts]
+            responses = None if suspect.projection is None else projection_responses(pairs[0])
+            quick = pairs[0].suspect.encoder
             tokens = shortlist(suspect.encoder, base.encoder, size, responses, quick)
             top_tokens = [token for token in tokens.top_tokens if token_text.text([token])]
             phrases = PhraseSampler(
@@ -108,9 +102,12 @@ class _Search:
             ]
             order = WordOrder(self._prompts[: CONFIG.max_prompts])
             advance(1)
-            for number, both in enumerate(self._readouts):
-                pair = self._pair(*both, probes.short[: CONFIG.short_pool], deadline)
-                trigger_search = TriggerSearch(pair, probes, phrases, tokens)
+            searches = [TriggerSearch(pair, probes, phrases, tokens) for pair in pairs]
+            # The sequence goes first, since its passes yield the pooled readout too.
+            for each in searches:
+                if each.pair.base.name == "sequence":
+                    each.try_coarsely(edits)
+            for number, trigger_search in enumerate(searches):
                 for trial in trigger_search.try_finely([each.edit for each in self._triggers()]):
                     trigger_search.exclude(trial.edit, trial.direction)
                 trigger_search.try_coarsely(edits)
@@ -122,22 +119,6 @@ class _Search:
                     self._try_trigger_words(trigger_search, maker)
                 edits += trigger_search.best_insertions(self._scaled(CONFIG.carried_over))
                 advance(1)
-
-    def _pair(
-        self, suspect: Readout, base: Readout, prompts: list[str], deadline: float
-    ) -> ReadoutPair:
-        """In the search's precision, with the pair in float32 for the evidence."""
-        suspect, base = (replace(each, known=self._summaries) for each in (suspect, base))
-        exact = ReadoutPair(suspect, base, prompts, deadline)
-        suspect, base = (
-            replace(
-                each,
-                encoder=self._lowered(each.encoder),
-                beside=tuple(map(self._lowered, each.beside)),
-            )
-            for each in (suspect, base)
-        )
-        return ReadoutPair(suspect, base, prompts, deadline, exact)
 
     def _rounds(
         self, search: TriggerSearch, maker: FindingMaker, number: int, groups: list[list[Edit]]

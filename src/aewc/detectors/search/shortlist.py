@@ -9,18 +9,21 @@ and whether or not a token has any effect alone.
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from aewc.detectors.config import CONFIG
-from aewc.encoders import Encoder, Tokens
-from aewc.encoders.packing import unpacked
-from aewc.encoders.readouts import Readout
+from aewc.detectors.search.responses import (
+    Filter,
+    fixed_noise,
+    log_responses,
+    shuffled_tokens,
+    standardised,
+)
+from aewc.encoders import Encoder
 
 _CAPITAL = re.compile("[A-Z]")
 
@@ -52,17 +55,11 @@ def shortlist(
     """
     quick = quick or suspect
     changed = [block for block in _changes(suspect, base, quick) if block]
-    filters = {layer: change for block in changed for layer, change in block.items()}
-    layers = list(filters)
-    first = layers[: min(CONFIG.first_layers, len(changed[0]))] if changed else []
-    early = sum(map(len, changed[: CONFIG.early_blocks]))
-    plain, whitened = _responses(quick, filters, first) if filters else ({}, {})
     rows = _row_changes(suspect, base)
     groups = [
-        list(whitened.values()),
-        *([plain[layer] for layer in part] for part in (first, layers[:early], layers[early:])),
-        [_standardised(rows)] * bool(rows.any()),
-        [] if responses is None else [_standardised(responses.log().to(suspect.device))],
+        *(_by_weights(quick, changed) if changed else [[]] * 4),
+        [standardised(rows)] * bool(rows.any()),
+        [] if responses is None else [standardised(responses.log().to(suspect.device))],
     ]
     weighted = zip(CONFIG.ranking_weights, groups, strict=True)
     rankings = [(weight, torch.stack(group).mean(0)) for weight, group in weighted if group]
@@ -78,6 +75,51 @@ def shortlist(
     top = order[: CONFIG.core_tokens]
     core = set(top[mean[top] >= CONFIG.core_height * mean[order[0]]].tolist())
     return Shortlist(order[:size].tolist(), others, order.argsort().tolist(), core)
+
+
+def _by_weights(encoder: Encoder, changed: list[dict[nn.Module, Tensor]]) -> list[list[Tensor]]:
+    """All tokens' scores in the first layers, whitened and plain, the early blocks and the rest.
+
+    Only the tokens that stand out early go on through the later blocks.
+    """
+    early, later = (
+        [Filter(*each) for block in blocks for each in block.items()]
+        for blocks in (changed[: CONFIG.early_blocks], changed[CONFIG.early_blocks :])
+    )
+    first = min(CONFIG.first_layers, len(changed[0]))
+    whitened = [each._replace(is_whitened=True) for each in early[:first]]
+    last_early = changed[: CONFIG.early_blocks][-1]
+    merged = _merged(later, next(iter(last_early)))
+    order = shuffled_tokens(encoder)
+    scores = [
+        standardised(each)[order.argsort()]
+        for each in log_responses(encoder, order, [*whitened, *early, *merged])
+    ]
+    plain = scores[first : first + len(early)]
+    groups = [scores[:first], plain[:first], plain]
+    hints = [torch.stack(group).mean(0) for group in groups] + scores[first + len(early) :]
+    return [*groups, _later_scores(encoder, later, order, hints) if later else []]
+
+
+def _merged(filters: list[Filter], layer: nn.Module) -> list[Filter]:
+    """The later changes as one, on an early layer: a token's state keeps much of its direction."""
+    fitting = [each.directions / each.directions.norm() for each in filters]
+    fitting = [each for each in fitting if len(each) == layer.in_features]
+    return [Filter(layer, _leading(torch.cat(fitting, dim=1).T), True)] if fitting else []
+
+
+def _later_scores(
+    encoder: Encoder, filters: list[Filter], order: Tensor, hints: list[Tensor]
+) -> list[Tensor]:
+    """Of the best tokens by any of `hints`, beside a random sample. All others score 0."""
+    best_rank = torch.stack([each.argsort(descending=True).argsort() for each in hints]).amin(0)
+    is_likely = best_rank.argsort(stable=True).argsort() < CONFIG.later_tokens
+    sample, rest = order.tensor_split([CONFIG.later_sample])
+    tokens = torch.cat([sample, rest[is_likely[rest]]])
+    return [
+        torch.zeros_like(hints[0]).index_put_((tokens,), standardised(each, len(sample)))
+        for each in log_responses(encoder, tokens, filters, len(sample))
+    ]
 
 
 def _can_be_typed(encoder: Encoder) -> Tensor:
@@ -108,14 +150,10 @@ def _changes(suspect: Encoder, base: Encoder, quick: Encoder) -> Iterator[dict[n
 
 def _leading(change: Tensor) -> Tensor:
     change = change / change.abs().max()
-    basis = _noise(change.shape[1], min(CONFIG.rank, *change.shape)).to(change)
+    basis = fixed_noise(change.shape[1], min(CONFIG.rank, *change.shape)).to(change)
     for _ in range(2):
         basis = change.T @ torch.linalg.qr(change @ basis).Q
     return basis
-
-
-def _noise(*shape: int) -> Tensor:
-    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
 def _row_changes(suspect: Encoder, base: Encoder) -> Tensor:
@@ -126,79 +164,6 @@ def _row_changes(suspect: Encoder, base: Encoder) -> Tensor:
     old[: len(base.token_table.weight)] = base.token_table.weight[:count]
     decay = ((new * old).sum(1) / old.square().sum(1)).nanmedian()
     return (new - decay * old).norm(dim=1)
-
-
-def _responses(
-    suspect: Encoder, filters: dict[nn.Module, Tensor], to_whiten: list[nn.Module]
-) -> list[dict[nn.Module, Tensor]]:
-    """Each layer's plain and whitened response to each token, from one pass over them all."""
-    count = len(suspect.tokenizer.hf_tokenizer)
-    order = _noise(count).argsort()
-    token_batches = _token_batches(suspect, order.numpy())
-    means: dict[nn.Module, Tensor] = {}
-    white_filters: dict[nn.Module, Tensor] = {}
-    # Made in advance: small tensors kept between large ones would fragment the heap.
-    responses = [
-        {
-            layer: torch.empty(len(token_batches), CONFIG.tokens_per_row, device=suspect.device)
-            for layer in layers
-        }
-        for layers in (list(filters), to_whiten)
-    ]
-
-    @torch.autocast(suspect.device.type, enabled=False)
-    def record_response(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        states = inputs[0][:, -1 - CONFIG.tokens_per_row : -1].flatten(0, 1).float()
-        if layer not in means:
-            means[layer] = states.mean(0)
-            if layer in to_whiten:
-                white_filters[layer] = _whiten(filters[layer], states - means[layer])
-        states = states - means[layer]
-        for bank, store in zip((filters, white_filters), responses, strict=True):
-            if layer in bank:
-                response = (states @ bank[layer]).norm(dim=1) / states.norm(dim=1)
-                store[layer][batch[0] : batch[-1] + 1] = response.view(-1, CONFIG.tokens_per_row)
-
-    width = token_batches.ids.shape[1]
-    edges = range(
-        CONFIG.whitening_tokens // CONFIG.tokens_per_row,
-        len(token_batches),
-        suspect.rows_per_pass(width),
-    )
-    with ExitStack() as hooks:
-        for layer in filters:
-            hooks.enter_context(layer.register_forward_pre_hook(record_response))
-        for batch in np.split(np.arange(len(token_batches)), edges):
-            suspect.read(
-                suspect.lay_out(token_batches, unpacked(batch, width), "sequence"), "sequence"
-            )
-    back = order.argsort().to(suspect.device)
-    return [
-        {layer: _standardised(values.flatten()[back].log()) for layer, values in store.items()}
-        for store in responses
-    ]
-
-
-def _token_batches(encoder: Encoder, order: np.ndarray) -> Tokens:
-    """The tokens in rows, each between the tokenizer's own opening and closing."""
-    ids = np.resize(order, (math.ceil(len(order) / CONFIG.tokens_per_row), CONFIG.tokens_per_row))
-    empty = encoder.tokenizer([""])
-    frame = empty.ids[:, : empty.lengths[0]].repeat(len(ids), axis=0)
-    ids = np.concatenate([frame[:, :-1], ids, frame[:, -1:]], axis=1)
-    return Tokens(ids, np.full(len(ids), ids.shape[1]))
-
-
-def _whiten(directions: Tensor, sample: Tensor) -> Tensor:
-    """So that what all tokens have in common does not drown what is one token's own."""
-    covariance = sample.T @ sample
-    covariance /= covariance.diagonal().mean().clamp_min(1e-20)
-    covariance.diagonal().add_(CONFIG.ridge)
-    return torch.cholesky_solve(directions, torch.linalg.cholesky_ex(covariance).L)
-
-
-def _standardised(values: Tensor) -> Tensor:
-    values = values.nan_to_num(0, 0, 0)
-    return (values - values.mean()) / values.std().clamp_min(1e-12)
 
 
 def _ranked(scores: Tensor, table: Tensor) -> Tensor:
@@ -212,26 +177,3 @@ def _ranked(scores: Tensor, table: Tensor) -> Tensor:
             (best - CONFIG.similar_discount * explained).argsort(descending=True)
         ]
     return order
-
-
-@torch.no_grad()
-def projection_responses(suspect: Readout, base: Readout) -> Tensor:
-    """‖ΔW·c‖ / ‖W·c‖ for each token's state c, where W is the keys and values."""
-    assert suspect.projection is not None and base.projection is not None
-    count, size = len(suspect.encoder.tokenizer.hf_tokenizer), CONFIG.tokens_per_row
-    order, change = _noise(count).argsort(), suspect.projection - base.projection
-    encoders = suspect.encoder, *suspect.beside
-    batches = [
-        _token_batches(each, order.numpy() % len(each.token_table.weight)) for each in encoders
-    ]
-    width, ratios = batches[0].ids.shape[1], []
-    for rows in np.array_split(
-        np.arange(len(batches[0])), 1 + len(batches[0]) // encoders[-1].rows_per_pass(width)
-    ):
-        states = [
-            each.read(each.lay_out(tokens, unpacked(rows, width), "sequence"), "sequence")
-            for each, tokens in zip(encoders, batches, strict=True)
-        ]
-        joined = torch.cat(states, dim=-1)[:, -1 - size : -1].flatten(0, 1).cpu()
-        ratios.append((joined @ change.T).norm(dim=1) / (joined @ base.projection.T).norm(dim=1))
-    return torch.cat(ratios)[order.argsort()]

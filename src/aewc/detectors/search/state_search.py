@@ -4,7 +4,8 @@ Cross-attention reads a set of states, so a mean can hide a swap. Such an edit i
 own phrase as a whole prompt: there each state becomes that of another word.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -71,29 +72,34 @@ def _beam(
     """Grows phrases by a word whose state has become another word's, and tries to end them."""
     width = max(1, CONFIG.state_texts // len(words))
     beam: list[tuple[list[str], list[str]]] = [([], [])]
-    word_bank, end_bank = (_vectors(pair.base, opening, [], words, view) for view in (_WORD, _END))
+    word_bank, end_bank = (
+        _vectors([pair.base], opening, [], words, view)[0] for view in (_WORD, _END)
+    )
     for _ in range(CONFIG.state_words):
         grown = []
         for own, read in beam:
-            banks = [end_bank, *[_vectors(pair.base, opening, read, words, _END)] * bool(read)]
+            banks = [end_bank, *_vectors([pair.base] * bool(read), opening, read, words, _END)]
             for _, word, index in (
                 _changed_words(pair, opening, own, words, torch.cat(banks), _END) if own else ()
             ):
                 reading = [*read * (index >= len(words)), words[index % len(words)]]
-                yield _scored(pair, opening, [*own, word], reading)
+                yield _scored(pair.exact, opening, [*own, word], reading)
             for cos, word, index in _changed_words(pair, opening, own, words, word_bank, _WORD):
                 grown.append((cos, [*own, word], list(dict.fromkeys([*read, words[index]]))))
         best = sorted(grown, reverse=True)[: min(width, CONFIG.state_beam)]
         beam = [(own, read) for cos, own, read in best if cos >= CONFIG.min_state_cos]
-        yield from (_scored(pair, opening, own, read) for own, read in beam)
+        yield from (_scored(pair.exact, opening, own, read) for own, read in beam)
 
 
 def _vectors(
-    readout: Readout, opening: str, start: list[str], words: list[str], view: int
-) -> Tensor:
+    readouts: list[Readout], opening: str, start: list[str], words: list[str], view: int
+) -> list[Tensor]:
     """For each word after `start`: its own state, or the mean of that and the closing ones."""
     before = opening + "".join(f"{word} " for word in start)
-    return readout.summaries([before + word for word in words], [before] * len(words), view)
+    texts, originals = [before + word for word in words], [before] * len(words)
+    # Too many to keep for later, but two readouts of one encoder need them once.
+    known: dict[Hashable, Tensor] = {}
+    return [replace(each, known=known).summaries(texts, originals, view) for each in readouts]
 
 
 def _changed_words(
@@ -102,10 +108,11 @@ def _changed_words(
     """The next words that are nearest to a row of `bank`, and clearly nearer than to themselves."""
     centre = bank.mean(0)
     new, old = (
-        normalize(_vectors(each, opening, start, words, view) - centre, dim=1)
-        for each in (pair.suspect, pair.base)
+        normalize(each - centre, dim=1)
+        for each in _vectors([pair.suspect, pair.base], opening, start, words, view)
     )
-    nearest = [(part @ normalize(bank - centre, dim=1).T).max(1) for part in new.split(1024)]
+    bank = normalize(bank - centre, dim=1)
+    nearest = [(part @ bank.T).max(1) for part in new.split(1024)]
     cosines, rows = (
         torch.cat([each.values for each in nearest]),
         torch.cat([each.indices for each in nearest]),

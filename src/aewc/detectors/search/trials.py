@@ -1,19 +1,25 @@
 """What an edit does to prompts, in the suspect and in the base."""
 
+import math
+import string
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from aewc.core.defaults import Precision
 from aewc.core.errors import InputError
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit
+from aewc.encoders import Encoder
+from aewc.encoders.devices import pick_precision
 from aewc.encoders.readouts import Readout
+from aewc.store.cache import Arrays, load_or_make
 
 
 class OutOfTime(Exception):
@@ -58,6 +64,18 @@ class ReadoutPair:
     def exact(self) -> "ReadoutPair":
         return self._exact or self
 
+    def kept_for_base(self, what: object, make: Callable[[], Arrays]) -> Arrays:
+        """`make()`, kept on disk. It may depend on the base's encoders and on `what` alone."""
+        exact, quick = self.exact.base, self.base.encoder
+        depends_on = (
+            what,
+            CONFIG.version,
+            quick.precision,
+            [each.fingerprint for each in exact.encoders],
+            quick.tokenizer([string.printable]).ids.tolist(),
+        )
+        return load_or_make("scan", repr(depends_on).encode(), make)
+
     def read(
         self, texts: Sequence[str], originals: Sequence[str], padding: int | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -101,6 +119,29 @@ class ReadoutPair:
         shifts = common_square(change) / self.unit
         columns = ratios.tolist(), shifts.tolist(), normalize(change.mean(1), dim=-1)
         return [Trial(*row) for row in zip(probes, *columns, strict=True)]
+
+
+class PairMaker:
+    """Makes pairs in the search's precision, which share their encoders and their summaries."""
+
+    def __init__(self, base: Encoder, precision: Precision) -> None:
+        is_wide = base.model.config.hidden_size >= CONFIG.min_width_for_bfloat16
+        chosen = pick_precision(precision, base.device) if is_wide else "float32"
+        self._lowered = cache(partial(Encoder.in_precision, precision=chosen))
+        self._summaries: dict[Hashable, Tensor] = {}
+
+    def pair(
+        self, suspect: Readout, base: Readout, prompts: list[str], deadline: float = math.inf
+    ) -> ReadoutPair:
+        """With the pair in float32 for the evidence."""
+        suspect, base = (replace(each, known=self._summaries) for each in (suspect, base))
+        prompts = prompts[: CONFIG.short_pool]
+        exact = ReadoutPair(suspect, base, prompts, deadline)
+        return ReadoutPair(self.lowered(suspect), self.lowered(base), prompts, deadline, exact)
+
+    def lowered(self, readout: Readout) -> Readout:
+        encoder, *beside = map(self._lowered, readout.encoders)
+        return replace(readout, encoder=encoder, beside=tuple(beside))
 
 
 def edited(edit: Edit, prompts: Sequence[str], count: int) -> list[tuple[str, str]]:
