@@ -28,7 +28,7 @@ class RepairSettings(ScanSettings):
     steps: int = setting(100, "Training steps a round.", min_value=1, max_value=1_000_000)
     batch_size: int = setting(8, "Triggered prompts a step.", min_value=1, max_value=4096)
     lr: float = setting(
-        5e-5, "The learning rate at width 384; it goes inversely with width.", min_value=0
+        5e-5, "The learning rate at MiniLM's size; it is less for larger encoders.", min_value=0
     )
     lambda0: float = setting(
         PAPER_LAMBDA0, "The weight of the penalty that holds the rest.", min_value=0

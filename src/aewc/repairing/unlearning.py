@@ -32,6 +32,7 @@ _FISHER_PROMPTS = 96
 # Each prompt is drawn about this often: embedding new ones costs more than it teaches.
 _PASSES = 2
 _MAX_CARRIERS = 2000
+_REFERENCE_BLOCKS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,12 +173,21 @@ def _rows_restored(
     return encoder
 
 
+def lr_factor(encoder: Encoder) -> float:
+    """Inverse to the width and, past MiniLM's size, to the number of weights in the blocks.
+
+    Adam moves each weight about equally far, so in a large encoder a step overshoots.
+    """
+    narrowness = REFERENCE_WIDTH / encoder.model.config.hidden_size
+    return min(narrowness, narrowness**2 * _REFERENCE_BLOCKS / len(encoder.blocks))
+
+
 def _train(start: Encoder, dataset: DistillationDataset, settings: RepairSettings) -> Encoder:
     # The token table is frozen, and nothing decays: the Fisher cannot cover every learned row.
     config = TrainingConfig(
         steps=settings.steps,
         batch_size=settings.batch_size,
-        lr=settings.lr * REFERENCE_WIDTH / start.model.config.hidden_size,
+        lr=settings.lr * lr_factor(start),
         seed=settings.seed,
         weight_decay=0,
         freeze_tokens=True,
