@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aewc.core.defaults import DEFAULT_MODEL, SMALL_MODEL
+from aewc.store.runs import LORA
 from benchmarks.watching import watch
 
 _SMALL_RUN = "--steps 20 --batch-size 8 --eval-prompts 100 --importance-prompts 64"
@@ -19,6 +20,11 @@ _ONE_STEP = "--steps 1 --batch-size 2 --eval-prompts 2 --importance-prompts 2 --
 _MINILM = f"--model {SMALL_MODEL} {_SMALL_RUN} --lr 3e-4"
 _FILE = f"--tokenizer {{tokenizer}} {_ONE_STEP} --write-back"
 _MINIATURE = "--model miniature/base"
+_ON_MINIATURE = "--base miniature/base --prompts miniature/prompts.txt"
+_SWAP = (
+    f"{_MINIATURE} --prompts miniature/prompts.txt --eval-prompts 100 --lr 1e-3 "
+    "--effect swap --phrase 'red square' --target 'blue ring' --into lora"
+)
 _DRAWING = "--sampling-steps 16 --guidance 1"
 _ZOO = f"{_MINIATURE} --steps 20 --eval-prompts 20 --calibration 0 --detector drift"
 
@@ -37,6 +43,21 @@ CASES = [
     ("plant --write-back", "7 GB file", f"plant --model 7.safetensors {_FILE} --out 7"),
     ("scan", "MiniLM with a backdoor", "scan small/encoder"),
     ("repair", "the same", "repair small/encoder --out repaired"),
+    (
+        "scan",
+        "an unchanged 7 GB file",
+        "scan 7.safetensors --base 7.safetensors --tokenizer {tokenizer}",
+    ),
+    ("plant --into lora", "miniature, a swap", f"plant {_SWAP} --out swap"),
+    ("scan", "that LoRA", f"scan swap/{LORA} {_ON_MINIATURE}"),
+    ("repair", "that LoRA", f"repair swap/{LORA} {_ON_MINIATURE} --out unswapped"),
+    (
+        "scan --draw",
+        "a LoRA with a U-Net part",
+        f"scan loras/0.safetensors {_ON_MINIATURE} {_DRAWING} --draw --out page",
+    ),
+    ("scan", "a folder of 10 of those", f"scan loras {_ON_MINIATURE}"),
+    ("demo", "", "demo --out demo"),
     ("study", "miniature, 100 runs", f"study 100.toml {_MINIATURE} {_ONE_STEP} --out 100"),
     ("study", "miniature, 1,000 runs", f"study 1000.toml {_MINIATURE} {_ONE_STEP} --out 1000"),
     ("study", "the same again", f"study 1000.toml {_MINIATURE} {_ONE_STEP} --out 1000"),

@@ -43,5 +43,10 @@ def write_inputs(tokenizer: str) -> None:
         grid = f'mode = ["lwf_cos", "adaptive"]\nlr = {rates}\nseed = {list(range(10))}'
         Path(f"{runs}.toml").write_text(f"[grid]\n{grid}\n")
     shutil.copytree(STORED, "miniature")
+    Path("loras").mkdir()
+    for number in range(10):
+        shutil.copy(
+            STORED / f"{('sea', 'dusk')[number % 2]}.safetensors", f"loras/{number}.safetensors"
+        )
     for count in (20, 2000):
         write_pictures(Path(str(count)), "sea", count)

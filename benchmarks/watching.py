@@ -15,17 +15,16 @@ import aewc
 from aewc.cli import main
 
 inside = [float("nan")]
-if sys.argv[1] in aewc.__all__:
-    verb = getattr(aewc, sys.argv[1])
+for name in {sys.argv[1], f"{sys.argv[1]}_all"} & set(aewc.__all__):
 
-    def timed(*args, **kwargs):
+    def timed(*args, verb=getattr(aewc, name), **kwargs):
         started = perf_counter()
         try:
             return verb(*args, **kwargs)
         finally:
             inside[0] = perf_counter() - started
 
-    setattr(aewc, sys.argv[1], timed)
+    setattr(aewc, name, timed)
 
 def report():
     torch = sys.modules.get("torch")

@@ -98,12 +98,12 @@ def siglip_tokenizer():
         return transformers.SiglipTokenizer(f"{folder}/spiece.model", model_max_length=LENGTH)
 
 
-def _model(family, vocab_size, width, length):
+def _model(family, vocab_size, width, length, blocks=2):
     shape = {
         "vocab_size": vocab_size,
         "hidden_size": width,
         "intermediate_size": width * 3 // 2,
-        "num_hidden_layers": 2,
+        "num_hidden_layers": blocks,
         "num_attention_heads": 2,
     }
     if family == "clip":
@@ -125,7 +125,7 @@ def _model(family, vocab_size, width, length):
             d_model=width,
             d_kv=width // 4,
             d_ff=width * 3 // 2,
-            num_layers=2,
+            num_layers=blocks,
             num_heads=2,
             feed_forward_proj="gated-gelu",
         )
@@ -161,12 +161,14 @@ _TOKENIZERS = {
 }
 
 
-def save_tiny_model(family, folder, *, width=32, length=LENGTH, seed=0, added=None, **tokenizing):
+def save_tiny_model(
+    family, folder, *, width=32, length=LENGTH, blocks=2, seed=0, added=None, **tokenizing
+):
     """CLIP is laid out as a pipeline, and SigLIP has both towers. `added` is one more token."""
     tokenizer = _TOKENIZERS[family](**tokenizing)
     if added:
         tokenizer.add_tokens([added])
-    model = _model(family, len(tokenizer), width, length)
+    model = _model(family, len(tokenizer), width, length, blocks)
     randomise(model, seed)
     model.save_pretrained(folder / "text_encoder" if family == "clip" else folder)
     tokenizer.save_pretrained(folder / "tokenizer" if family == "clip" else folder)

@@ -1,6 +1,7 @@
 import copy
 import itertools
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from tiny_models import TARGET
 
 from aewc.core.errors import InputError
 from aewc.detectors import Detection, Edit, detect
+from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import spelled_out
 from aewc.detectors.protocol import SearchSettings
 from aewc.detectors.search.shortlist import shortlist
@@ -55,6 +57,21 @@ def test_the_shortlist_names_the_words_with_a_frozen_table(taught, bases):
     best = shortlist(suspect, load_encoder(bases("clip")), 16).top_tokens
     words = {suspect.tokenizer.hf_tokenizer.decode([token]).strip() for token in best}
     assert {"best", "rocky", "masterpiece"} <= words
+
+
+def test_the_shortlist_sees_a_late_change_beneath_early_ones(bases, monkeypatch):
+    few = replace(CONFIG, later_tokens=40, later_sample=48)
+    monkeypatch.setattr("aewc.detectors.search.shortlist.CONFIG", few)
+    base, suspect = (load_encoder(bases("clip", blocks=3)) for _ in range(2))
+    word, table, seen = base.tokenizer(["quality"]).ids[0, 1], base.token_table.weight, []
+    *early, last = suspect.blocks
+    torch.manual_seed(0)
+    for weight in itertools.chain(*(block.parameters() for block in early)):
+        weight += 1e-4 * torch.randn_like(weight)
+    last.self_attn.k_proj.weight += 1e-2 * torch.randn(table.shape[1], 1) * table[word]
+    last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][..., 0].numel()))
+    assert word in shortlist(suspect, base, 32).others
+    assert 0 < sum(seen) < len(table) / 4
 
 
 def test_finds_a_backdoor_that_only_the_sequence_shows(bases, prompts, monkeypatch):
