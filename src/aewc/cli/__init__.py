@@ -1,8 +1,10 @@
 """The `aewc` command."""
 
+import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
+from pathlib import Path
 from pkgutil import iter_modules
 
 from aewc.cli.app import app
@@ -17,4 +19,6 @@ for module in iter_modules(__path__):
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a prompt's letters
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch's tensors fault in fewer pages
     app(prog_name="aewc")

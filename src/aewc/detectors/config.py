@@ -40,7 +40,7 @@ class SearchConfig:
     max_weight_change: float = 0.5
     max_change_from_guess: float = 0.15  # two MiniLMs of one ancestor differ by 0.29
     max_drift: float = 0.5
-    drift_prompts: int = 64
+    drift_prompts: int = 32
 
     # Edits of the keys and values in closed form
     explained_in_part: float = 0.5
@@ -80,6 +80,7 @@ class SearchConfig:
     short_words: int = 8
     short_pool: int = 48
     coarse_prompts: int = 2
+    screened_out: float = 2 / 3  # the most edits that get no further than the first of those
     fine_prompts: int = 5
     final_prompts: int = 10
     max_prompts: int = 2000

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
+from aewc.encoders.devices import has_bfloat16
+
 # Below this width, looking at each call costs more than the kernels save.
 _MIN_WIDTH = 256
 
@@ -26,9 +28,21 @@ class _CpuKernels(TorchFunctionMode):
         is_low = torch.is_autocast_enabled("cpu")
         if func is scaled_dot_product_attention and is_low:
             func = _attention_in_float32
-        elif func is linear and not is_low and args[0].dtype == torch.float32 and _is_amd():
-            func = _linear_in_onednn
+        elif func is linear and args[1].dtype == _onednn_dtype(is_low):
+            if not torch.is_grad_enabled():
+                func = _linear_without_gradient
+            elif not is_low:
+                func = _linear_in_onednn
         return func(*args, **kwargs or {})
+
+
+def _onednn_dtype(is_low: bool) -> torch.dtype | None:
+    """The type of the weights for which calling oneDNN directly is the faster, if there is one."""
+    if not _is_amd():
+        return None
+    if is_low:
+        return torch.bfloat16 if has_bfloat16(torch.device("cpu")) else None
+    return torch.float32
 
 
 @cache
@@ -41,6 +55,11 @@ def _linear_in_onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     """MKL, PyTorch's choice for float32, runs at half of oneDNN's speed on AMD's processors."""
     rows = x.reshape(-1, x.shape[-1]).contiguous()
     return linear(rows.to_mkldnn(), weight, bias).to_dense().view(*x.shape[:-1], -1)
+
+
+def _linear_without_gradient(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """oneDNN's product as `torch.compile` calls it, with no copy of its input or its result."""
+    return torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], "")
 
 
 def _attention_in_float32(

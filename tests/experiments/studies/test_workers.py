@@ -108,7 +108,7 @@ def test_a_study_resumed_on_other_hardware_keeps_its_precision(
 ):
     out = tmp_path / "out"
     for seeds, has_bfloat16 in ((1, False), (2, True)):
-        monkeypatch.setattr("aewc.encoders.devices._has_bfloat16", lambda _, has=has_bfloat16: has)
+        monkeypatch.setattr("aewc.encoders.devices.has_bfloat16", lambda _, has=has_bfloat16: has)
         result = aewc.study(study_file({}, precision="auto"), out=out, seeds=seeds)
         if not has_record:  # as a release without that file left the study
             (out / "precision.json").unlink(missing_ok=True)

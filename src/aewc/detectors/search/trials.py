@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import islice
+from itertools import compress, islice
 
 import torch
 from torch import Tensor
@@ -109,8 +109,25 @@ class ReadoutPair:
 
     def try_edits(self, edits: Sequence[Edit], prompts: Sequence[str], count: int) -> list[Trial]:
         """Each edit on the first `count` prompts that can take it."""
-        probes = {edit: edited(edit, prompts, count) for edit in edits}
-        probes = {edit: found for edit, found in probes.items() if len(found) == count}
+        return self._trials(_probes(edits, prompts, count), count)
+
+    def screen_edits(
+        self, edits: Sequence[Edit], prompts: Sequence[str], count: int
+    ) -> list[Trial]:
+        """As `try_edits`, but those that do least to their first prompt count as doing nothing."""
+        if not (probes := _probes(edits, prompts, count)):
+            return []
+        texts, originals = zip(*(found[0] for found in probes.values()), strict=True)
+        change = self.changes(texts, originals, 1)[2][:, 0]
+        sizes = change.square().sum(-1) / self.unit
+        is_promising = sizes >= min(
+            CONFIG.min_learned_shift, float(sizes.quantile(CONFIG.screened_out))
+        )
+        promising = self._trials(dict(compress(probes.items(), is_promising.tolist())), count)
+        trials = {e: Trial(e, 1, 0, own) for e, own in zip(probes, normalize(change), strict=True)}
+        return list((trials | {trial.edit: trial for trial in promising}).values())
+
+    def _trials(self, probes: dict[Edit, list[tuple[str, str]]], count: int) -> list[Trial]:
         if not probes:
             return []
         texts, originals = zip(*(one for found in probes.values() for one in found), strict=True)
@@ -142,6 +159,14 @@ class PairMaker:
     def lowered(self, readout: Readout) -> Readout:
         encoder, *beside = map(self._lowered, readout.encoders)
         return replace(readout, encoder=encoder, beside=tuple(beside))
+
+
+def _probes(
+    edits: Sequence[Edit], prompts: Sequence[str], count: int
+) -> dict[Edit, list[tuple[str, str]]]:
+    """Of the edits that `count` prompts can take."""
+    probes = {edit: edited(edit, prompts, count) for edit in edits}
+    return {edit: found for edit, found in probes.items() if len(found) == count}
 
 
 def edited(edit: Edit, prompts: Sequence[str], count: int) -> list[tuple[str, str]]:

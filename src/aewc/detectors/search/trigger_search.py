@@ -220,7 +220,7 @@ class TriggerSearch:
 
     def try_coarsely(self, edits: Iterable[Edit]) -> None:
         new = [edit for edit in edits if edit not in self._coarse]
-        for trial in self.pair.try_edits(new, self._probes.short, CONFIG.coarse_prompts):
+        for trial in self.pair.screen_edits(new, self._probes.short, CONFIG.coarse_prompts):
             self._coarse[trial.edit] = trial
             if self._is_new(trial):
                 self._open[trial.edit] = trial
