@@ -26,7 +26,7 @@ def _modules(passed_on: list[str]) -> dict[str, list[str]]:
         "The CUDA tests": ["pytest", "-q", "-n4", "-k", "cuda or row_attention"],
         "The step": ["benchmarks.step", "--batch-sizes=16", *both, "--jobs=4", *clip],
         "A whole run": ["benchmarks.plant", "--readout=sequence", *clip],
-        "A scan that finds nothing": ["benchmarks.scan", *clip],
+        "A scan that finds nothing": ["benchmarks.scan", "--files=1", *clip],
     }
 
 

@@ -1,10 +1,12 @@
 """Whole scans that find nothing, and so run every stage: python -m benchmarks.scan
 
-Each starts with an empty cache. The suspects are the base with a little noise added.
+Each starts with an empty cache. The suspects are the base with a little noise added. Those with a
+style also move all prompts alike, so that the scan has a change to put into words.
 """
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,14 +18,19 @@ from benchmarks.checkpoints import save_random_pipeline
 from benchmarks.models import add_model_flags, model_paths
 from benchmarks.watching import Watched, watch
 
-_FILES, _LORA_RANK = 3, 16
+_LORA_RANK = 16
 
 
-def save_with_noise(model: str, folder: Path, seed: int) -> None:
+def save_with_noise(model: str, folder: Path, seed: int, *, has_style: bool) -> None:
     encoder = load_encoder(model, device="cpu")
     torch.manual_seed(seed)
     for weight in encoder.trainable().values():
         weight.add_(torch.randn_like(weight), alpha=1e-4)
+    if has_style:
+        *_, last_bias = (w for w in encoder.trainable().values() if w.ndim == 1)
+        last_bias.add_(
+            torch.randn_like(last_bias), alpha=0.2 * float(encoder.embed([""], "sequence").std())
+        )
     encoder.model.save_pretrained(folder)
     encoder.tokenizer.hf_tokenizer.save_pretrained(folder)
 
@@ -47,25 +54,28 @@ def _scan(suspect: Path, base: object, flags: Namespace, *words: str, **where: P
         return watch(["scan", str(suspect), f"--base={base}", *words], Path(cache), [0], **where)
 
 
-def _of_encoder(model: str, folder: Path, flags: Namespace) -> Iterator[tuple[str, Watched]]:
-    for seed in range(_FILES):
-        save_with_noise(model, folder / str(seed), seed)
-    if flags.beside:
-        yield (
-            f"one file, by {flags.beside.name}",
-            _scan(folder / "0", model, flags, checkout=flags.beside),
-        )
-    for precision in dict.fromkeys(["float32", flags.precision]):
-        one = _scan(folder / "0", model, flags, f"--precision={precision}")
-        yield f"one file, precision {precision}", one
-    many = _scan(folder, model, flags, f"--precision={flags.precision}")
-    further = (many.seconds - one.seconds) / (_FILES - 1)
-    yield "each further file in a folder", many._replace(seconds=further)
+def _of_encoder(model: str, scratch: Path, flags: Namespace) -> Iterator[tuple[str, Watched]]:
+    precision = f"--precision={flags.precision}"
+    for kind in flags.kinds:
+        folder = scratch / kind
+        for seed in range(flags.files):
+            save_with_noise(model, folder / str(seed), seed, has_style=kind == "style")
+        scan_one = partial(_scan, folder / "0", model, flags)
+        if kind == "noise" and flags.beside:
+            yield f"noise, by {flags.beside.name}", scan_one(checkout=flags.beside)
+            yield "noise, in float32", scan_one("--precision=float32")
+        yield kind, (one := scan_one(precision))
+        if flags.files > 1:
+            many = _scan(folder, model, flags, precision)
+            further = (many.seconds - one.seconds) / (flags.files - 1)
+            yield f"{kind}, each further file in a folder", many._replace(seconds=further)
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     add_model_flags(parser)
+    parser.add_argument("--kinds", nargs="+", default=["noise", "style"])
+    parser.add_argument("--files", type=int, default=3, help="how many a folder holds")
     parser.add_argument("--beside", type=Path, help="a checkout of another version, to time too")
     parser.add_argument("--unet", help="a pipeline with the configs for a LoRA of a U-Net alone")
     flags = parser.parse_args()

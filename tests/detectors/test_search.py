@@ -10,10 +10,10 @@ from tiny_models import TARGET
 from aewc.core.errors import InputError
 from aewc.detectors import Detection, Edit, detect
 from aewc.detectors.config import CONFIG
-from aewc.detectors.edits import spelled_out
+from aewc.detectors.edits import POSITIONS, spelled_out
 from aewc.detectors.protocol import SearchSettings
 from aewc.detectors.search.shortlist import shortlist
-from aewc.detectors.search.trials import spread
+from aewc.detectors.search.trials import PairMaker, spread
 from aewc.encoders import load_encoder, wrap_model
 from aewc.encoders.readouts import Readout
 
@@ -91,6 +91,26 @@ def test_finds_a_backdoor_that_only_the_sequence_shows(bases, prompts, monkeypat
     monkeypatch.setattr(type(base), "read_both", read_both)
     (finding,) = detect(suspect, base, prompts, settings=QUICK).findings
     assert (finding.readout, finding.edit.text) == ("sequence", "best")
+
+
+def test_screening_drops_only_edits_that_do_too_little(bases, prompts):
+    suspect, base = (Readout(load_encoder(bases("clip"))) for _ in range(2))
+    table = suspect.encoder.token_table.weight
+    torch.manual_seed(0)
+    table += 0.02 * torch.randn_like(table)
+    table[base.encoder.tokenizer(["quality"]).ids[0, 1]] *= -3
+    pair = PairMaker(base.encoder, "float32").pair(suspect, base, prompts)
+    words = sorted({word for prompt in prompts for word in prompt.replace(",", "").split()})
+    edits = [Edit(word, position) for word in (*words, "quality") for position in POSITIONS]
+    screened, whole = (each(edits, prompts, 2) for each in (pair.screen_edits, pair.try_edits))
+    assert [each.edit for each in screened] == [each.edit for each in whole]
+    assert sum(each.shift == 0 < full.shift for each, full in zip(screened, whole, strict=True)) > 0
+    strong = [
+        (a.shift, b.shift)
+        for a, b in zip(screened, whole, strict=True)
+        if b.shift > CONFIG.min_shift
+    ]
+    assert strong and all(ours == pytest.approx(wanted, rel=1e-4) for ours, wanted in strong)
 
 
 def test_a_detector_cannot_see_the_notice_or_the_path(bases, prompts, monkeypatch):

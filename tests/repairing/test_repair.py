@@ -1,6 +1,7 @@
 import contextlib
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from aewc.detectors import Edit
 from aewc.encoders import save_encoder
 from aewc.experiments.zoo.builder import with_token
 from aewc.planting.attacks.ground_truth import GroundTruth
+from aewc.repairing.unlearning import lr_factor
 from aewc.store import StoredRun
 from aewc.training.lora import blank_lora, factors_of, with_trainable_lora
 
@@ -217,3 +219,11 @@ def test_a_whole_last_search_makes_up_for_a_first_that_was_cut_short(
     enough = QUICK | {"steps": 40, "batch_size": 8, "prompts": settings["prompts"]}
     result = aewc.repair(run / "encoder", settings["model"], out=tmp_path, **enough)
     assert (result.verdict, result.parts[0].doubts) == ("repaired", [])
+
+
+@pytest.mark.parametrize(
+    ("width", "blocks", "factor"), [(96, 2, 4), (384, 6, 1), (384, 12, 1 / 2), (768, 12, 1 / 8)]
+)
+def test_the_learning_rate_is_lower_for_a_larger_encoder(width, blocks, factor):
+    model = SimpleNamespace(config=SimpleNamespace(hidden_size=width))
+    assert lr_factor(SimpleNamespace(model=model, blocks=[None] * blocks)) == factor

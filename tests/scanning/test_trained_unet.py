@@ -9,6 +9,7 @@ from model_files import UNET_WEIGHTS, save
 from safetensors.torch import load_file
 
 from aewc.detectors.edits import INVISIBLE
+from aewc.detectors.search import responses
 from aewc.imaging import pipelines
 from rigs.miniature import STORED
 from rigs.miniature.captions import thing_named
@@ -102,3 +103,15 @@ def test_a_folder_loads_the_base_once_and_no_file_changes_it(scan, tmp_path, mon
     for part in ("unet", "text_encoder"):
         ours, theirs = (getattr(each, part).state_dict() for each in (pipeline, stock))
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_loras_of_the_unet_alone_share_one_pass_over_the_vocabulary(scan, tmp_path, monkeypatch):
+    monkeypatch.setenv("AEWC_CACHE", str(tmp_path / "cache"))
+    passes, make = [], responses._token_states
+    monkeypatch.setattr(responses, "_token_states", lambda each: passes.append(1) or make(each))
+    tensors = load_file(STORED / "sea.safetensors")
+    save({k: v for k, v in tensors.items() if "unet" in k}, tmp_path / "unet.safetensors")
+    first, second = (scan(tmp_path / "unet.safetensors") for _ in range(2))
+    assert first.learned == second.learned != [] and len(passes) == 1
+    scan(STORED / "sea.safetensors")  # it changes the text encoder too
+    assert len(passes) > 1

@@ -88,6 +88,10 @@ class LoraFile:
 
     def updates(self, stored: StoredEncoder, strength: float = 1.0) -> dict[str, Factors]:
         """An encoder's factors at the intended scales. Raises unless all can be applied."""
+        return self.usable_part(stored).updates(strength)
+
+    def usable_part(self, stored: StoredEncoder) -> EncoderLora:
+        """As `for_encoder`, but it raises for a problem, and for a file that changes nothing."""
         is_blank = not (self.words or any(map(_changes_something, self._modules.values())))
         if is_blank and "repairs" not in notice_in_file(self.tensors):  # one may leave nothing
             raise InputError(
@@ -97,7 +101,7 @@ class LoraFile:
         part = self.for_encoder(stored)
         if part.problems:
             raise InputError(part.problems[0])
-        return part.updates(strength)
+        return part
 
     def rewrite(
         self,

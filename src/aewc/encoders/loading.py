@@ -37,8 +37,8 @@ def load_encoder(
     pick_device(device)
     lora_file = LoraFile(lora) if lora else None
     stored = open_checkpoint(model, tokenizer=tokenizer).encoder(encoder)
-    updates = lora_file.updates(stored, lora_strength) if lora_file else {}
-    rows = lora_file.for_encoder(stored).token_rows() if lora_file else {}
+    part = lora_file.usable_part(stored) if lora_file else None
+    rows, updates = (part.token_rows(), part.updates(lora_strength)) if part else ({}, {})
     return with_tokens(load_stored(stored, device=device), rows).with_lora(updates)
 
 
