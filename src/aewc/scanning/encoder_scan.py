@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+from aewc.corpus import builtin_prompts
 from aewc.detectors import Detection, detect
 from aewc.detectors.config import CONFIG
 from aewc.detectors.protocol import SearchSettings
@@ -28,6 +29,7 @@ def scan_encoder(
         return SearchOutcome(Detection(score=0), [too_far], was_searched=False)
     detection = detect(suspect, base, prompts, detector=detector, settings=settings)
     doubts = [too_far] * (base_is_guessed and change > CONFIG.max_change_from_guess)
+    prompts = prompts or builtin_prompts()
     some = prompts[:: math.ceil(len(prompts) / CONFIG.drift_prompts)]
     if (drift := detect(suspect, base, some, detector="drift").score) > CONFIG.max_drift:
         doubts.append(Doubt(Reason.PROMPTS_DRIFTED, 1 - drift))

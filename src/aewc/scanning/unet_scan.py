@@ -22,7 +22,7 @@ from aewc.scanning.cross_attention import CrossAttention
 from aewc.scanning.denoising import Denoiser, with_unet
 from aewc.scanning.doubts import Doubt, Reason
 from aewc.scanning.image_trials import ImageTrials
-from aewc.scanning.inventory import Candidate, Inventory, Weights
+from aewc.scanning.inventory import Candidate, EncoderInventory, Inventory, Weights
 from aewc.scanning.inventory.records import UnetCandidate
 from aewc.scanning.results import SearchOutcome
 from aewc.scanning.unusual_text import UnusualText
@@ -42,11 +42,13 @@ def encoders_with(
         return len({f for f, _ in own} & {f for f, _ in files}), len(own & files)
 
     for name in base.checkpoint.encoders:
-        stored = base.encoder(name)
-        own = inventory.encoders[name].candidates() if name in inventory.encoders else ()
-        untouched = Candidate(Weights(base.source, stored, []), ())
-        pairs.append(load_pair(max(own, key=agreement, default=untouched), base, name, device))
-    return [own for own, _ in pairs], [original for _, original in pairs]
+        encoder = inventory.encoders.get(name) or EncoderInventory(name)
+        original = Weights(base.source, base.encoder(name), [])
+        chosen = max(encoder.candidates(), key=agreement, default=Candidate(original, ()))
+        if not (chosen.weights.changed or encoder.changes or encoder.tokenizer_differs):
+            chosen = replace(chosen, weights=original)  # then it is loaded and run only once
+        pairs.append(load_pair(chosen, base, name, device))
+    return [ours for ours, _ in pairs], [theirs for _, theirs in pairs]
 
 
 def scan_unet(

@@ -143,10 +143,8 @@ class Reader:
         base = self._pair.base
 
         def make() -> Arrays:
-            words, plain = (
-                TokenText(base.encoder).whole_words,
-                replace(base, projection=None, known={}),
-            )
+            words = TokenText(base.encoder).whole_words
+            plain = replace(base, projection=None, known={})
             arrays = {"words": np.frombuffer(" ".join(words).encode(), np.uint8)}
             for name in ("sequence", "pooled"):  # the first one's pass yields the second
                 arrays[name] = replace(plain, name=name).summaries(words, (), 1).half().numpy()

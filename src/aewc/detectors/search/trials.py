@@ -72,6 +72,7 @@ class ReadoutPair:
             CONFIG.version,
             quick.precision,
             [each.fingerprint for each in exact.encoders],
+            len(quick.tokenizer.hf_tokenizer),
             quick.tokenizer([string.printable]).ids.tolist(),
         )
         return load_or_make("scan", repr(depends_on).encode(), make)
@@ -154,9 +155,11 @@ class PairMaker:
         suspect, base = (replace(each, known=self._summaries) for each in (suspect, base))
         prompts = prompts[: CONFIG.short_pool]
         exact = ReadoutPair(suspect, base, prompts, deadline)
-        return ReadoutPair(self.lowered(suspect), self.lowered(base), prompts, deadline, exact)
+        return ReadoutPair(
+            self._in_precision(suspect), self._in_precision(base), prompts, deadline, exact
+        )
 
-    def lowered(self, readout: Readout) -> Readout:
+    def _in_precision(self, readout: Readout) -> Readout:
         encoder, *beside = map(self._lowered, readout.encoders)
         return replace(readout, encoder=encoder, beside=tuple(beside))
 
