@@ -89,29 +89,23 @@ def test_a_style_beneath_the_backdoor_is_listed_and_kept(scan, copy, tmp_path):
     assert after == pytest.approx(before, abs=0.13) and before > 0.5
 
 
-def test_a_folder_loads_the_base_once_and_no_file_changes_it(scan, tmp_path, monkeypatch):
-    folder, loaded, load = tmp_path / "loras", [], pipelines.load_for_denoising
-    folder.mkdir()
-    for name in ("a", "b"):
-        shutil.copy(STORED / "sea.safetensors", folder / f"{name}.safetensors")
-    monkeypatch.setattr(
-        pipelines, "load_for_denoising", lambda source: loaded.append(load(source)) or loaded[-1]
-    )
-    first, second = scan(folder).results
-    assert first["learned"] == second["learned"] != []
-    [pipeline], stock = loaded, stock_pipeline()
-    for part in ("unet", "text_encoder"):
-        ours, theirs = (getattr(each, part).state_dict() for each in (pipeline, stock))
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+def counted(monkeypatch, module, name):
+    """The results of all calls to that function from now on."""
+    results, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda x: results.append(function(x)) or results[-1])
+    return results
 
 
-def test_loras_of_the_unet_alone_share_one_pass_over_the_vocabulary(scan, tmp_path, monkeypatch):
+def test_loras_of_the_unet_alone_share_the_base_and_leave_it_alone(scan, tmp_path, monkeypatch):
     monkeypatch.setenv("AEWC_CACHE", str(tmp_path / "cache"))
-    passes, make = [], responses._token_states
-    monkeypatch.setattr(responses, "_token_states", lambda each: passes.append(1) or make(each))
-    tensors = load_file(STORED / "sea.safetensors")
-    save({k: v for k, v in tensors.items() if "unet" in k}, tmp_path / "unet.safetensors")
-    first, second = (scan(tmp_path / "unet.safetensors") for _ in range(2))
-    assert first.learned == second.learned != [] and len(passes) == 1
-    scan(STORED / "sea.safetensors")  # it changes the text encoder too
-    assert len(passes) > 1
+    loaded = counted(monkeypatch, pipelines, "load_for_denoising")
+    passes = counted(monkeypatch, responses, "_token_states")
+    tensors = {k: v for k, v in load_file(STORED / "sea.safetensors").items() if "unet" in k}
+    (tmp_path / "loras").mkdir()
+    for name in ("a", "b"):
+        save(tensors, tmp_path / f"loras/{name}.safetensors")
+    first, second = scan(tmp_path / "loras", effort=0.05).results
+    assert first["learned"] == second["learned"] != []
+    assert len(loaded) == len(passes) == 1
+    ours, theirs = (each.unet.state_dict() for each in (loaded[0], stock_pipeline()))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

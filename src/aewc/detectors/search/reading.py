@@ -114,9 +114,9 @@ class Reader:
             KINDS[reading.kind].rewrite(edit, prompt, reading.words) for edit, _, prompt in both
         ]
         effect = self._pair.base.summaries(meant, prompts, CONFIG.padding).view_as(old) - old
-        return (
-            (change - effect).square().sum((1, 2)) / (effect.square().sum((1, 2)) + 1e-12)
-        ).tolist()
+        # An edit that is the reading's own words has no effect to match, and must not fit best.
+        error, size = (each.square().sum((1, 2)) + 1e-6 for each in (change - effect, effect))
+        return (error / size).tolist()
 
     def likely_words(self, edit: Edit, count: int) -> list[str]:
         """The words that lie most in the direction of an edit's change."""
