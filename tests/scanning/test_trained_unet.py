@@ -1,7 +1,6 @@
 """A U-Net that plain torch taught to draw a blue ring for an invisible character."""
 
 import random
-import shutil
 
 import pytest
 import torch
