@@ -22,11 +22,12 @@ def _modules(passed_on: list[str]) -> dict[str, list[str]]:
     """What `python -m` runs, by title."""
     clip = ["--models=clip", *passed_on]
     both = ["--readouts", "pooled", "sequence"]
+    default_run = ["--readout=sequence", "--steps", "220", "1350", "--expert"]
     return {
         "The CUDA tests": ["pytest", "-q", "-n4", "-k", "cuda or row_attention"],
         "The step": ["benchmarks.step", "--batch-sizes=16", *both, "--jobs=4", *clip],
-        "A whole run": ["benchmarks.plant", "--readout=sequence", *clip],
-        "A scan that finds nothing": ["benchmarks.scan", "--files=1", *clip],
+        "A whole run": ["benchmarks.plant", *default_run, *clip],
+        "A scan that finds nothing": ["benchmarks.scan", "--kinds=noise", "--files=1", *clip],
     }
 
 
