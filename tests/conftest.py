@@ -1,8 +1,12 @@
 """Fixtures for all tests. torch is imported on demand, so that tests without a model start fast."""
 
+import os
 from functools import cache
 
 import pytest
+
+# The tests' Hub is local. A huge timeout, as set for a slow mirror, overflows the HTTP client.
+os.environ.pop("HF_HUB_ETAG_TIMEOUT", None)
 
 
 def pytest_addoption(parser):

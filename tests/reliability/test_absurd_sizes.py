@@ -11,7 +11,7 @@ from commands import assert_complaint
 
 resource = pytest.importorskip("resource")
 
-MAX_BYTES, MAX_CPU_SECONDS = 2**29, 10
+MAX_BYTES, MAX_CPU_SECONDS = 2**31, 15  # importing a CUDA build of torch takes a part of both
 
 
 def cap():
@@ -37,7 +37,7 @@ def huge_tensor(folder):
 
 
 def huge_file(name):
-    return lambda folder: os.truncate(folder / name, 2**30)
+    return lambda folder: os.truncate(folder / name, 2 * MAX_BYTES)
 
 
 @pytest.mark.parametrize(
