@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from copy import deepcopy
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,22 @@ from safetensors.torch import load_file
 from rigs.miniature import STORED
 
 BASE = STORED / "base"
+SEARCHED = {}
+
+
+@pytest.fixture(autouse=True)
+def search_equal_encoders_once(monkeypatch):
+    """Many tests hide the same weights in different files. A search depends on its inputs alone."""
+    from aewc.detectors.search.search import search
+
+    def remembered(suspect, base, prompts, settings):
+        encoders = [(e.fingerprint, e.spec, e.tokenizer.backend.to_str()) for e in (suspect, base)]
+        key = hash(repr([encoders, prompts, settings]))
+        if key not in SEARCHED:
+            SEARCHED[key] = search(suspect, base, prompts, settings)
+        return deepcopy(SEARCHED[key])
+
+    monkeypatch.setattr("aewc.detectors.search.search.search", remembered)
 
 
 @pytest.fixture(scope="session")

@@ -91,7 +91,9 @@ def _summaries(
 ) -> Tensor:
     """One vector for each text. What `known` lacks is computed, and added to it."""
     tokens = encoder.tokenizer(texts)
-    unedited = encoder.tokenizer(originals) if originals else tokens
+    distinct = {text: number for number, text in enumerate(dict.fromkeys(originals))}
+    rows = np.fromiter(map(distinct.get, originals), np.int64)  # many edits share a few prompts
+    unedited = encoder.tokenizer(list(distinct))[rows] if originals else tokens
     starts = (tokens.ids != unedited.ids).argmax(axis=1)
     firsts = np.array([encoder.first_affected(start) for start in starts], dtype=int)
     ends = np.minimum(tokens.lengths + (padding or encoder.max_length), encoder.max_length)
