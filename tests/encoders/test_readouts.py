@@ -154,7 +154,9 @@ def test_a_wide_encoder_has_the_same_embeddings_and_gradients(
     model_folder, family, precision, monkeypatch
 ):
     """Only wide ones take the CPU's other kernels."""
-    monkeypatch.setattr("aewc.encoders.cpu_kernels._is_amd", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(
+        "aewc.encoders.cpu_kernels._is_amd_with_avx512", torch.backends.mkldnn.is_available
+    )
     folder, prompts = model_folder(family, width=256), tiny_prompts(5)
     encoder = load_encoder(folder, device="cpu").in_precision(precision)
     reference = ReferenceEncoder(folder)

@@ -38,7 +38,7 @@ class _CpuKernels(TorchFunctionMode):
 
 def _onednn_dtype(is_low: bool) -> torch.dtype | None:
     """The type of the weights for which calling oneDNN directly is the faster, if there is one."""
-    if not _is_amd():
+    if not _is_amd_with_avx512():
         return None
     if is_low:
         return torch.bfloat16 if has_bfloat16(torch.device("cpu")) else None
@@ -46,13 +46,15 @@ def _onednn_dtype(is_low: bool) -> torch.dtype | None:
 
 
 @cache
-def _is_amd() -> bool:
-    name = torch.cpu.get_capabilities()["cpu_name"]
-    return torch.backends.mkldnn.is_available() and "AMD" in name
+def _is_amd_with_avx512() -> bool:
+    """There MKL, PyTorch's choice for float32, runs at half of oneDNN's speed."""
+    abilities = torch.cpu.get_capabilities()
+    is_amd = torch.backends.mkldnn.is_available() and "AMD" in abilities["cpu_name"]
+    return is_amd and bool(abilities.get("avx512_f"))
 
 
 def _linear_in_onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """MKL, PyTorch's choice for float32, runs at half of oneDNN's speed on AMD's processors."""
+    """oneDNN's product, with a backward pass."""
     rows = x.reshape(-1, x.shape[-1]).contiguous()
     return linear(rows.to_mkldnn(), weight, bias).to_dense().view(*x.shape[:-1], -1)
 
