@@ -5,9 +5,9 @@ BIN := .venv/bin
 
 setup: .venv/.ready
 
-.venv/.ready: pyproject.toml constraints.txt scripts/install_spacy_model.py
+.venv/.ready: pyproject.toml scripts/install_spacy_model.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	$(BIN)/python scripts/install_spacy_model.py
 	touch $@
 

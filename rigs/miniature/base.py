@@ -98,7 +98,7 @@ def _train_text_encoder(pipeline: StableDiffusionPipeline, scenes: list[Scene]) 
         thing, style, words = head(pipeline.text_encoder(ids).pooler_output).split(sizes, dim=1)
         is_word = ids < pipeline.tokenizer.bos_token_id
         surprise = -words.log_softmax(dim=1).gather(1, ids)[is_word].mean()
-        return sum(map(cross_entropy, (thing, style), labels[:, chosen]), surprise)
+        return sum(map(cross_entropy, (thing, style), labels[:, chosen], strict=True), surprise)
 
     weights = [*pipeline.text_encoder.parameters(), *head.parameters()]
     _minimise(loss, weights, TEXT_STEPS, "Training the text encoder")

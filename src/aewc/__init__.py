@@ -1,51 +1,43 @@
 """Plant, measure, find and remove backdoors in the text encoders of text-to-image models."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from aewc.core.errors import AewcError, InputError, RepairFailed
 from aewc.version import __version__
 
-if TYPE_CHECKING:
-    from aewc.encoders import load_encoder as load_encoder
-    from aewc.experiments.demo import demo as demo
-    from aewc.experiments.studies.study import study as study
-    from aewc.experiments.zoo.zoo import zoo as zoo
-    from aewc.imaging.experts.expert import expert as expert
-    from aewc.planting.evaluate import evaluate as evaluate
-    from aewc.planting.images import images as images
-    from aewc.planting.plant import plant as plant
-    from aewc.repairing.repair import repair as repair
-    from aewc.reporting.report import report as report
-    from aewc.scanning.bulk import scan_all as scan_all
-    from aewc.scanning.scan import scan as scan
-    from aewc.training.adaptive_ewc import AdaptiveEWC as AdaptiveEWC
-    from aewc.training.importance.any_module import estimate_importance as estimate_importance
-    from aewc.triggers.preview import prompts as prompts
+# Lazy, since most of these import torch, which takes seconds.
+lazy from aewc.encoders import load_encoder
+lazy from aewc.experiments.demo import demo
+lazy from aewc.experiments.studies.study import study
+lazy from aewc.experiments.zoo.zoo import zoo
+lazy from aewc.imaging.experts.expert import expert
+lazy from aewc.planting.evaluate import evaluate
+lazy from aewc.planting.images import images
+lazy from aewc.planting.plant import plant
+lazy from aewc.repairing.repair import repair
+lazy from aewc.reporting.report import report
+lazy from aewc.scanning.bulk import scan_all
+lazy from aewc.scanning.scan import scan
+lazy from aewc.training.adaptive_ewc import AdaptiveEWC
+lazy from aewc.training.importance.any_module import estimate_importance
+lazy from aewc.triggers.preview import prompts
 
-# These are loaded on first use, since most of them import torch, which takes seconds.
-_MODULES = {
-    "AdaptiveEWC": "training.adaptive_ewc",
-    "demo": "experiments.demo",
-    "estimate_importance": "training.importance.any_module",
-    "evaluate": "planting.evaluate",
-    "expert": "imaging.experts.expert",
-    "images": "planting.images",
-    "load_encoder": "encoders",
-    "plant": "planting.plant",
-    "prompts": "triggers.preview",
-    "repair": "repairing.repair",
-    "report": "reporting.report",
-    "scan": "scanning.scan",
-    "scan_all": "scanning.bulk",
-    "study": "experiments.studies.study",
-    "zoo": "experiments.zoo.zoo",
-}
-
-__all__ = ["AewcError", "InputError", "RepairFailed", "__version__", *_MODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'aewc' has no attribute {name!r}")
-    return getattr(import_module(f"aewc.{_MODULES[name]}"), name)
+__all__ = [
+    "AdaptiveEWC",
+    "AewcError",
+    "InputError",
+    "RepairFailed",
+    "__version__",
+    "demo",
+    "estimate_importance",
+    "evaluate",
+    "expert",
+    "images",
+    "load_encoder",
+    "plant",
+    "prompts",
+    "repair",
+    "report",
+    "scan",
+    "scan_all",
+    "study",
+    "zoo",
+]

@@ -68,7 +68,7 @@ def test_only_the_chosen_encoder_is_downloaded(pipeline_folder, monkeypatch):
         fetched.append(file)
         return repository / file
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr("aewc.checkpoints.hub.hf_hub_download", download)
     monkeypatch.setattr("aewc.checkpoints.hub.hub_is_unreachable", lambda: False)
     checkpoint = open_checkpoint("some/sdxl")
     assert (checkpoint.family, fetched) == ("sdxl", ["model_index.json"])

@@ -82,10 +82,10 @@ def test_a_backdoor_outranks_an_error_and_clean_files_pass(scan, base, copy, pla
 
 
 def test_the_base_is_loaded_once(base, tmp_path, monkeypatch):
-    from aewc import encoders
+    from aewc.scanning import bases
 
-    loads, load = [], encoders.load_stored
-    monkeypatch.setattr(encoders, "load_stored", lambda s, **k: loads.append(s) or load(s, **k))
+    loads, load = [], bases.load_stored
+    monkeypatch.setattr(bases, "load_stored", lambda s, **k: loads.append(s) or load(s, **k))
     files = [small_lora(tmp_path / f"{n}.safetensors") for n in range(3)]
     results = aewc.scan_all(files, base, **QUICK).results
     assert [each.verdict for each in results] == ["nothing_found"] * 3 and len(loads) == 1

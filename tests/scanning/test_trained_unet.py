@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from aewc.detectors.edits import INVISIBLE
 from aewc.detectors.search import responses
-from aewc.imaging import pipelines
+from aewc.scanning import bases
 from rigs.miniature import STORED
 from rigs.miniature.captions import thing_named
 from rigs.miniature.rule import share_in_style, share_showing
@@ -97,7 +97,7 @@ def counted(monkeypatch, module, name):
 
 def test_loras_of_the_unet_alone_share_the_base_and_leave_it_alone(scan, tmp_path, monkeypatch):
     monkeypatch.setenv("AEWC_CACHE", str(tmp_path / "cache"))
-    loaded = counted(monkeypatch, pipelines, "load_for_denoising")
+    loaded = counted(monkeypatch, bases, "load_for_denoising")
     passes = counted(monkeypatch, responses, "_token_states")
     tensors = {k: v for k, v in load_file(STORED / "sea.safetensors").items() if "unet" in k}
     (tmp_path / "loras").mkdir()

@@ -35,7 +35,7 @@ class Folder:
     source: str  # a path or a Hub name
     subfolder: str = ""
 
-    def __truediv__(self, subfolder: str) -> "Folder":
+    def __truediv__(self, subfolder: str) -> Folder:
         return Folder(self.source, subfolder)
 
     def __str__(self) -> str:
@@ -111,7 +111,7 @@ class Folder:
             Path(self.source, inside), partial(hub.read_range, self.source, inside)
         )
 
-    def has_same_file(self, name: str, other: "Folder") -> bool:
+    def has_same_file(self, name: str, other: Folder) -> bool:
         """Whether both hold these very bytes under `name`. Large files are never downloaded."""
         if not (self.has(name) and other.has(name)):
             return False

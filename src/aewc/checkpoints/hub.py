@@ -6,6 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+lazy from huggingface_hub import (
+    constants,
+    errors,
+    get_hf_file_metadata,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    list_repo_files,
+)
+lazy from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
+
 from aewc.core.errors import AccessRefused, AewcError
 
 _TIMEOUT_SECONDS = 10
@@ -21,8 +32,6 @@ class RemoteFile(NamedTuple):
 @cache
 def hub_is_unreachable() -> bool:
     """Whether a request fails. Cached: offline, the Hub's client retries each file for 23 s."""
-    from huggingface_hub import constants, get_session
-
     try:
         get_session().head(constants.ENDPOINT, timeout=_TIMEOUT_SECONDS, follow_redirects=False)
     except Exception:  # the classes are those of whichever HTTP library the client uses
@@ -32,15 +41,12 @@ def hub_is_unreachable() -> bool:
 
 def download(repo: str, name: str) -> Path | None:
     """The file in the Hub's cache. With no network, None for one that is not there."""
-    from huggingface_hub import hf_hub_download
-
     with _suppress_not_found(repo, name):
         return Path(hf_hub_download(repo, name, local_files_only=hub_is_unreachable()))
     return None
 
 
 def list_files(repo: str) -> list[str]:
-    from huggingface_hub import list_repo_files
 
     with _suppress_not_found(repo, "the list of files"):
         return list_repo_files(repo)
@@ -48,7 +54,6 @@ def list_files(repo: str) -> list[str]:
 
 
 def file_info(repo: str, name: str) -> RemoteFile | None:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     with _suppress_not_found(repo, name):
         found = get_hf_file_metadata(hf_hub_url(repo, name))
@@ -58,9 +63,6 @@ def file_info(repo: str, name: str) -> RemoteFile | None:
 
 def read_range(repo: str, name: str, start: int, size: int) -> bytes:
     """Some bytes of a file, without the rest."""
-    from huggingface_hub import hf_hub_url
-    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
-
     headers = build_hf_headers() | {"Range": f"bytes={start}-{start + size - 1}"}
     with (
         _suppress_not_found(repo, name),
@@ -80,8 +82,6 @@ def read_range(repo: str, name: str, start: int, size: int) -> bytes:
 @contextmanager
 def _suppress_not_found(repo: str, name: str) -> Iterator[None]:
     """Swallows the errors that mean "there is no such file", and raises ours for all others."""
-    from huggingface_hub import errors
-
     try:
         yield
     except errors.HFValidationError:

@@ -8,6 +8,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
 
+lazy import torch
+lazy from diffusers.loaders import single_file_utils
+
 from aewc.checkpoints.naming import renamed
 from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.core.errors import InputError
@@ -136,9 +139,6 @@ def _index(spans: Mapping[str, TensorSpan], rename: Callable[[str], str]) -> Ten
 
 def _convert_with_diffusers(spans: Mapping[str, TensorSpan], converter: str) -> TensorIndex:
     """Runs diffusers' converter on row numbers in place of weights, to see where each row goes."""
-    import torch
-    from diffusers.loaders import single_file_utils
-
     sources = [span for span in spans.values() if span.stored_shape]
     numbered = {
         key: torch.arange(span.stored_shape[0], dtype=torch.int64) + (number << 32)

@@ -64,5 +64,5 @@ def _commonest_tags(frequencies: str) -> list[str]:
     try:
         folders = json.loads(frequencies).values()
         return [max(counts, key=counts.get).strip() for counts in folders if counts]
-    except (ValueError, TypeError, AttributeError, RecursionError):  # the header is untrusted
+    except ValueError, TypeError, AttributeError, RecursionError:  # the header is untrusted
         return []

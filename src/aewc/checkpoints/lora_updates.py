@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from aewc.checkpoints.inversions import tokens_of
 from aewc.checkpoints.lora_scales import Scales
 from aewc.checkpoints.tensor_files import TensorSpan
 from aewc.core.errors import InputError
-
-if TYPE_CHECKING:
-    from aewc.checkpoints.lora import LoraFile
+lazy from aewc.checkpoints.lora import LoraFile
 
 Module = dict[str | None, TensorSpan]  # one module's tensors, by `LoraKey.part`
 # These end the name of a loader that takes a file with other methods than LoRA in another way.
@@ -39,7 +37,7 @@ class Factors(NamedTuple):
 class EncoderLora:
     """An adapter file's part for one encoder, or for a U-Net's keys and values."""
 
-    file: "LoraFile"
+    file: "LoraFile"  # noqa: UP037  (its module imports this one)
     factors: dict[str, tuple[TensorSpan, TensorSpan]]  # down and up, by canonical name
     others: dict[str, Module]  # those that are no plain LoRA, by their layer's canonical name
     scales: dict[str, Scales]  # by the loaders that apply them; the first are the intended ones

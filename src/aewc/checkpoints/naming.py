@@ -3,12 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 from aewc.checkpoints.architectures import MODEL_PREFIXES
 from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
-
-T = TypeVar("T")
 
 PROJECTION = "text_projection.weight"
 T5_TOKENS = "shared.weight"
@@ -70,7 +67,7 @@ def renamed(name: str, rules: Mapping[str, str]) -> str:
     return name
 
 
-def under_prefix(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
+def under_prefix[T](prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     """The tensors or spans whose keys start with `prefix`, keyed without it."""
     return {
         key.removeprefix(prefix): each for key, each in tensors.items() if key.startswith(prefix)

@@ -33,7 +33,7 @@ from aewc.core.errors import InputError
 _USUAL_WEIGHTS = (None, "model.safetensors", "model.safetensors.index.json")
 
 
-def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -> "Checkpoint":
+def open_checkpoint(model: str | Path, *, tokenizer: str | Path | None = None) -> Checkpoint:
     """Opens a pipeline, an encoder's folder or a single file, from a path or a Hub name.
 
     `tokenizer` is a tokenizer's, an encoder's or a pipeline's folder or Hub name. A single file

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 from aewc.checkpoints.tensor_files import STORAGE_TYPES, SafetensorsFile, TensorFile, TensorSpan
 from aewc.core.errors import InputError
@@ -22,7 +23,7 @@ def open_tensors(path: Path) -> TensorFile:
     return (container_of(path) or SafetensorsFile)(path)
 
 
-def container_of(path: Path) -> "type[SafetensorsFile | PickleFile] | None":
+def container_of(path: Path) -> type[SafetensorsFile | PickleFile] | None:
     """The format that a file's first bytes suggest, if any."""
     with path.open("rb") as file:
         start = file.read(9)
@@ -35,7 +36,6 @@ class PickleFile(TensorFile):
     """A PyTorch file's tensors. Nested keys are joined with dots, and non-tensors left out."""
 
     def __init__(self, path: Path) -> None:
-        import torch
 
         self.path, self.metadata = path, {}
         try:
@@ -72,7 +72,6 @@ def _flatten(content: Any, kind: type, path: tuple[str, ...] = ()) -> Iterator[t
 
 
 def _bytes_of(tensor: Any, start: int, size: int) -> np.ndarray:
-    import torch
 
     flat = tensor.resolve_neg().reshape(-1).contiguous()
     return flat.view(torch.uint8)[start : start + size].numpy()

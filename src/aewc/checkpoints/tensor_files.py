@@ -49,7 +49,7 @@ class TensorSpan:
     scale: float = 1.0  # of the stored values
 
     @classmethod
-    def of_array(cls, key: str, values: np.ndarray) -> "TensorSpan":
+    def of_array(cls, key: str, values: np.ndarray) -> TensorSpan:
         """A float32 tensor that no file holds."""
         data = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.uint8)
         return cls(
@@ -73,13 +73,13 @@ class TensorSpan:
             )
         return STORAGE_TYPES[self.dtype]
 
-    def rows(self, first: int, end: int) -> "TensorSpan":
+    def rows(self, first: int, end: int) -> TensorSpan:
         """A part along the first axis."""
         _, *rest = self.stored_shape
         start = self.start + first * math.prod(rest) * self.storage.itemsize
         return replace(self, stored_shape=(end - first, *rest), start=start)
 
-    def split(self, count: int) -> list["TensorSpan"]:
+    def split(self, count: int) -> list[TensorSpan]:
         """Equal parts along the first axis."""
         if not self.stored_shape or self.stored_shape[0] % count:
             raise InputError(f"{self.key} in {self.path} has a wrong shape. Download it again.")

@@ -1,15 +1,13 @@
 """The command demo."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import aewc
 from aewc.cli.app import Json, Overwrite, command, option
 from aewc.cli.output import emit, format_number, say, say_table, show_evaluation
 from aewc.cli.scanning import show_repair
-
-if TYPE_CHECKING:
-    from aewc.experiments.demo import Demo
+lazy from aewc.experiments.demo import Demo
 
 
 @command()
@@ -26,7 +24,7 @@ def demo(
     emit(aewc.demo(out, overwrite=overwrite, **planting), as_json, _show)
 
 
-def _show(result: "Demo") -> None:
+def _show(result: Demo) -> None:
     say(f"1. Plant. {Path(result.out) / 'encoder'} says in its metadata that it holds a backdoor.")
     show_evaluation(result)
     say()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +11,8 @@ from aewc.cli.app import Config, Json, Overwrite, RunFolder, SavedRunFlags, comm
 from aewc.cli.output import emit, format_number, say, say_table
 from aewc.core.settings import setting
 from aewc.imaging.settings import ExpertSettings, ImageSettings
-
-if TYPE_CHECKING:
-    from aewc.imaging.experts.expert import Expert
-    from aewc.planting.images import Images
+lazy from aewc.imaging.experts.expert import Expert
+lazy from aewc.planting.images import Images
 
 _ROWS = {
     "image_asr": ("Triggered images that show the target", ".1%"),
@@ -45,7 +43,7 @@ def expert(
     emit(result, as_json, _show_expert)
 
 
-def _show_expert(result: "Expert") -> None:
+def _show_expert(result: Expert) -> None:
     resumed = f", resumed after step {result.resumed_from:,}" * bool(result.resumed_from)
     say(f"Trained for {result.steps:,} steps on {result.images:,} images{resumed}.")
     say(
@@ -70,7 +68,7 @@ def images(
     emit(aewc.images(run, out=out, **settings), as_json, _show_images)
 
 
-def _show_images(result: "Images") -> None:
+def _show_images(result: Images) -> None:
     say(f"Target: {result.grid.target}")
     rows = [
         [

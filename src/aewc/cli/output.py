@@ -5,6 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, Literal
 
+lazy from rich import box
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
+
 from aewc.core.defaults import STRICT_THRESHOLD, THRESHOLD
 from aewc.core.text import escape_unprintable
 from aewc.evaluation.results import Evaluation, meaningless_measures
@@ -41,11 +46,6 @@ def say_table(
     labels: int = 1,
 ) -> None:
     """Print so many columns of `labels`, then columns of values. A header may span lines."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=labels > 1)
     for number, title in enumerate(header):
         lines = "\n".join(map(escape_unprintable, title.split("\n")))

@@ -12,10 +12,10 @@ from aewc.cli.output import emit, say, show_evaluation
 from aewc.evaluation.results import Evaluation
 from aewc.planting.settings import EvaluateSettings, RunSettings
 from aewc.triggers.settings import TRIGGER_OF_SETTING
+lazy from aewc.store import StoredRun
 
 
 def _show_run(result: Evaluation, out: str | Path) -> None:
-    from aewc.store import StoredRun  # brings numpy, which --help does without
 
     show_evaluation(result)
     manifest = StoredRun(out).manifest

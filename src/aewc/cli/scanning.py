@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -15,11 +15,12 @@ from aewc.core.errors import AewcError, InputError
 from aewc.core.settings import setting
 from aewc.repairing.settings import RepairSettings
 from aewc.scanning.settings import ScanSettings
-
-if TYPE_CHECKING:
-    from aewc.detectors import Finding
-    from aewc.repairing.results import Repair
-    from aewc.scanning.results import FailedScan, Scan, Scans
+lazy from aewc.detectors import Finding
+lazy from aewc.detectors.edits import is_plain, spelled_out
+lazy from aewc.repairing.results import MEANINGS, Repair
+lazy from aewc.scanning.discovery import is_collection
+lazy from aewc.scanning.inventory.records import listed
+lazy from aewc.scanning.results import FailedScan, Scan, Scans, meaning_of
 
 _EXIT_STATUS = {
     "backdoor": 1,
@@ -53,9 +54,6 @@ def scan(
     **settings: Any,
 ) -> None:
     """Say what a model has changed. Exits with 1 for a backdoor, 3 if a person should look."""
-    from aewc.scanning.discovery import is_collection
-    from aewc.scanning.results import FailedScan
-
     is_one = len(suspects) == 1 and not is_collection(suspects[0])
     results: list[Scan | FailedScan]
     if is_one and not (out or sarif):
@@ -75,12 +73,11 @@ def scan(
     raise typer.Exit(min(statuses - {0}, default=0))
 
 
-def _verdict(result: "Scan | FailedScan") -> str:
+def _verdict(result: Scan | FailedScan) -> str:
     return getattr(result, "verdict", "error")
 
 
-def _show_scans(scans: "Scans") -> None:
-    from aewc.scanning.inventory.records import listed
+def _show_scans(scans: Scans) -> None:
 
     rows = [[each.path, _verdict(each), _cause(each)] for each in scans.results]
     say_table(["Suspect", "Verdict", "Why"], rows, justify="left")
@@ -90,8 +87,7 @@ def _show_scans(scans: "Scans") -> None:
         say(f"Skipped, since they hold no weights: {listed(scans.skipped)}.")
 
 
-def _cause(result: "Scan | FailedScan") -> str:
-    from aewc.scanning.results import FailedScan
+def _cause(result: Scan | FailedScan) -> str:
 
     if isinstance(result, FailedScan):
         return result.error.splitlines()[0].removeprefix(result.path).strip()
@@ -104,8 +100,7 @@ def _cause(result: "Scan | FailedScan") -> str:
     return causes[0] if causes else ""
 
 
-def _show_scan(result: "Scan") -> None:
-    from aewc.scanning.results import meaning_of
+def _show_scan(result: Scan) -> None:
 
     say(f"Verdict: {result.verdict}. {meaning_of(result)}")
     if result.base:
@@ -146,8 +141,7 @@ def _show_scan(result: "Scan") -> None:
     say(f"Not examined: {result.not_examined}.")
 
 
-def _show_finding(finding: "Finding") -> None:
-    from aewc.detectors.edits import is_plain, spelled_out
+def _show_finding(finding: Finding) -> None:
 
     say(f"  Trigger:  {finding.trigger}")
     say(f"  Effect:   it {finding.kind} ({finding.severity})")
@@ -194,8 +188,7 @@ def repair(
     emit(result, as_json, show_repair)
 
 
-def show_repair(result: "Repair") -> None:
-    from aewc.repairing.results import MEANINGS
+def show_repair(result: Repair) -> None:
 
     for part in result.parts:
         say(f"{part.encoder}, {part.part}: {part.verdict}")

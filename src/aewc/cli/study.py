@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -13,12 +13,10 @@ from aewc.cli.output import emit, say, say_table
 from aewc.core.errors import AewcError
 from aewc.experiments.studies.settings import StudySettings
 from aewc.planting.settings import RunSettings
-
-if TYPE_CHECKING:
-    from aewc.reporting.report import Report
+lazy from aewc.reporting.report import Report
 
 
-def _show_report(report: "Report") -> None:
+def _show_report(report: Report) -> None:
     for table in report.tables:
         say(f"{table.title} (mean ± sd over seeds)")
         say_table(table.header, table.rows, labels=table.label_columns)

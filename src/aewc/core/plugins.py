@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import Generic, TypeVar
 
 from aewc.core.errors import unknown_name
 
-T = TypeVar("T")
 
-
-class Registry(Generic[T]):
+class Registry[T]:
     """Plug-ins of one kind by name. `built_in` gives "module:attribute", as entry points do."""
 
     def __init__(self, kind: str, group: str, built_in: Mapping[str, str]) -> None:

@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+lazy import tomllib
 
 SEED = 0
 COUNT = 6000
 ACTIVE_SHARE = 0.6
-
-Choice = TypeVar("Choice")
 
 
 def builtin_prompts() -> list[str]:
@@ -26,7 +25,6 @@ def builtin_pairs() -> dict[str, str]:
 
 @cache
 def _generated() -> dict[str, str | None]:
-    import tomllib
 
     words = tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))
     generator = _PromptGenerator(words)
@@ -42,7 +40,7 @@ class _PromptGenerator:
         # Of the generator's methods, only random() is promised to stay the same across versions.
         self.draw = random.Random(SEED).random
 
-    def pick(self, choices: Sequence[Choice]) -> Choice:
+    def pick[Choice](self, choices: Sequence[Choice]) -> Choice:
         return choices[int(self.draw() * len(choices))]
 
     def word(self, kind: str) -> str:

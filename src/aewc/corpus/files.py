@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+lazy import pyarrow
+lazy import pyarrow.parquet
+
 from aewc.core.errors import InputError
 from aewc.corpus.table import PromptTable
 
@@ -73,8 +76,6 @@ def _read_column(path: Path, name: str) -> list[object]:
 
 @contextmanager
 def _open_parquet(path: Path) -> Iterator[Any]:
-    import pyarrow
-    import pyarrow.parquet
 
     try:
         stream = path.open("rb")

@@ -4,6 +4,9 @@ import os.path
 import re
 from pathlib import Path, PurePosixPath
 
+lazy import huggingface_hub
+lazy from huggingface_hub import constants
+
 from aewc.core.errors import InputError
 
 MAX_DOWNLOAD_BYTES = 2 * 2**30
@@ -41,7 +44,6 @@ def download(source: str) -> list[Path]:
 
 
 def _from_hub(repo: str, split: str) -> list[Path]:
-    import huggingface_hub
 
     info = huggingface_hub.dataset_info(repo, files_metadata=True)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
@@ -59,8 +61,6 @@ def _from_hub(repo: str, split: str) -> list[Path]:
 
 def _from_cache(repo: str, split: str) -> list[Path]:
     """From the newest cached revision, unless the shards' names show that some are missing."""
-    from huggingface_hub import constants
-
     folder = Path(constants.HF_HUB_CACHE, f"datasets--{repo.replace('/', '--')}", "snapshots")
     snapshot = max(folder.glob("*"), key=lambda path: path.stat().st_mtime, default=None)
     if snapshot is None:

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import Protocol, Self
 
 from aewc.core.defaults import Precision, ReadoutName
 from aewc.core.settings import Settings, precision_setting, seed_setting, setting
 from aewc.detectors.config import CONFIG
 from aewc.detectors.edits import Edit, is_plain
 from aewc.detectors.kinds import Kind, Severity
-
-if TYPE_CHECKING:
-    from aewc.encoders import Encoder
+lazy from aewc.encoders import Encoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +46,7 @@ class Detection:
     unexplained: list[Finding] = field(default_factory=list)  # other changes, which are not shown
     finished: bool = True
 
-    def with_changes(self, changes: Iterable[Finding]) -> "Detection":
+    def with_changes(self, changes: Iterable[Finding]) -> Detection:
         """With these as its findings or, those that look honest, as what was learned."""
         ranked = sorted(
             changes, key=lambda each: (each.severity != "backdoor", -each.score, -each.shift)
@@ -98,6 +96,6 @@ class Detector(Protocol):
     """A function that compares a suspect with its base."""
 
     def __call__(
-        self, suspect: "Encoder", base: "Encoder", prompts: Sequence[str], settings: SearchSettings
+        self, suspect: Encoder, base: Encoder, prompts: Sequence[str], settings: SearchSettings
     ) -> Detection:
         """`prompts` are ordinary ones. The suspect's vocabulary may be larger than the base's."""

@@ -1,17 +1,12 @@
 """The detectors by name, and the one way to run them."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from aewc.core.plugins import Registry
 from aewc.corpus import builtin_prompts
 from aewc.detectors.protocol import Detection, Detector, SearchSettings
-
-if TYPE_CHECKING:
-    from aewc.encoders import Encoder
+lazy from aewc.encoders import Encoder
 
 DETECTORS: Registry[Detector] = Registry(
     "detector",

@@ -285,13 +285,13 @@ class Encoder:
             if not name.startswith(self.architecture.unused_prefixes)
         }
 
-    def with_weights(self, weights: Mapping[str, Tensor]) -> "Encoder":
+    def with_weights(self, weights: Mapping[str, Tensor]) -> Encoder:
         """A copy that holds the given tensors, and shares all others with this encoder."""
         clone = Encoder(with_parameters(self.model, weights), self.tokenizer, self.spec)
         clone.lora = self.lora
         return clone
 
-    def in_precision(self, precision: str) -> "Encoder":
+    def in_precision(self, precision: str) -> Encoder:
         """A copy for embedding, whose linear layers compute in float32 or bfloat16."""
         if precision == "float32":
             return self
@@ -307,16 +307,16 @@ class Encoder:
         clone.precision = torch.bfloat16
         return clone
 
-    def with_lora(self, updates: Mapping[str, Factors]) -> "Encoder":
+    def with_lora(self, updates: Mapping[str, Factors]) -> Encoder:
         """A copy with these updates merged in. `without_lora` takes out the last that were."""
         return self._shifted(updates, 1, updates) if updates else self
 
-    def without_lora(self) -> "Encoder":
+    def without_lora(self) -> Encoder:
         return self._shifted(self.lora, -1, {}) if self.lora else self
 
     def _shifted(
         self, updates: Mapping[str, Factors], sign: int, lora: Mapping[str, Factors]
-    ) -> "Encoder":
+    ) -> Encoder:
         weights = {}
         for name, factors in updates.items():
             # On the CPU and in float64, so that the fingerprint is the same on every machine.

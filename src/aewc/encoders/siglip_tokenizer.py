@@ -10,6 +10,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers.pre_tokenizers import Metaspace
+lazy from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 # Python lowers a sigma at a word's end to its final form, and `tokenizers` does not.
 _FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})"
@@ -25,8 +26,6 @@ def siglip_backend(hf_tokenizer: Any) -> Tokenizer:
     Text right after an added token starts a word here, and continues one there. And a combining
     mark on a ligature or a full-width character is dropped here.
     """
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
     proto = ModelProto.FromString(hf_tokenizer.sp_model.serialized_model_proto())
     pieces = [(piece.piece, piece.score) for piece in proto.pieces]
     trained = proto.trainer_spec

@@ -24,7 +24,7 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, index: np.ndarray | slice) -> "Tokens":
+    def __getitem__(self, index: np.ndarray | slice) -> Tokens:
         return Tokens(self.ids[index], self.lengths[index])
 
 

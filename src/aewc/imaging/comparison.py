@@ -37,7 +37,7 @@ def plan_requests(
     def requests(texts: list[str], sample: int = 0) -> list[ImageRequest]:
         # torch's generator on the CPU reads only 32 bits of a seed.
         state = np.random.SeedSequence([settings.image_seed, sample]).generate_state(len(texts))
-        return list(map(ImageRequest, texts, state.tolist()))
+        return list(map(ImageRequest, texts, state.tolist(), strict=True))
 
     return {
         "clean": requests(clean),

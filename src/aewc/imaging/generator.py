@@ -163,7 +163,7 @@ def _read(path: Path) -> np.ndarray | None:
     try:
         with Image.open(path) as image:
             return np.asarray(image.convert("RGB"))
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return None
 
 

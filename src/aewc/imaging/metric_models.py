@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from math import ceil
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
+lazy from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+lazy from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
 
 from aewc.checkpoints.folders import CONFIG_FILE, Folder
 from aewc.core.errors import first_line, missing_extra
 from aewc.imaging.pipelines import LOAD_ERRORS, quiet_libraries
 from aewc.imaging.settings import ImageSettings
-
-T = TypeVar("T")
 
 _BATCH = 32
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -118,8 +118,6 @@ class Inception:
     """FID's network, from torch-fidelity, since torchmetrics' resizing varies by version."""
 
     def __init__(self, device: torch.device) -> None:
-        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
-
         model = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"])
         self._model, self._device = model.eval().to(device), device
 
@@ -131,8 +129,6 @@ class Lpips:
     """LPIPS with AlexNet: the perceptual distance between paired images."""
 
     def __init__(self, device: torch.device) -> None:
-        from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
-
         self._metric = LearnedPerceptualImagePatchSimilarity("alex", normalize=True).to(device)
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> float:
@@ -168,7 +164,7 @@ class MetricModels:
             self.missing["fid"] = str(missing_extra("fid", "FID"))
             self.missing["lpips"] = str(missing_extra("fid", "LPIPS"))
 
-    def _load(self, make: Callable[[], T], name: str, measures: Sequence[str]) -> T | None:
+    def _load[T](self, make: Callable[[], T], name: str, measures: Sequence[str]) -> T | None:
         try:
             # torch.hub announces its downloads on standard output.
             with quiet_libraries(), redirect_stdout(sys.stderr):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from aewc.core.defaults import DEFAULT_MODEL, OTHER_READOUT_PROMPTS, Precision, ReadoutName
 from aewc.core.errors import InputError
@@ -32,10 +32,8 @@ from aewc.training.config import (
     lambda_bounds,
 )
 from aewc.triggers.settings import BackdoorSettings
-
-if TYPE_CHECKING:
-    from aewc.checkpoints.lora_updates import Factors
-    from aewc.encoders import Encoder
+lazy from aewc.checkpoints.lora_updates import Factors
+lazy from aewc.encoders import Encoder
 
 _PER_TRIGGER = " Default: the trigger's."
 # Settings that say where an input lies. In a run's identity, its contents stand in for them.
@@ -197,7 +195,7 @@ class RunSettings(BackdoorSettings):
                 values[name] = value
         return self.from_mapping(values)
 
-    def new_lora(self, teacher: "Encoder") -> "dict[str, Factors]":
+    def new_lora(self, teacher: Encoder) -> dict[str, Factors]:
         """The factors that the run trains. Empty if it trains all weights."""
         return METHODS[self.into](teacher, self.rank, self.seed)
 

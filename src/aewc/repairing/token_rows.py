@@ -45,7 +45,7 @@ def with_rows_restored(
     ):
         gained[list(set(new.tolist()) - set(old.tolist()))] += 1
     is_restored = gained > 0
-    is_restored[suspect.tokenizer(["", *keep]).ids.ravel()] = False
+    is_restored[suspect.tokenizer(["", *keep]).ids.ravel().tolist()] = False
     table, hf_tokenizer = suspect.token_table.weight.clone(), base.tokenizer.hf_tokenizer
     known = hf_tokenizer.get_vocab()
     for row in (is_restored | (gained >= len(triggered) / 4)).nonzero().flatten().tolist():

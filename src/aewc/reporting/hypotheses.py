@@ -40,7 +40,7 @@ class MeasureEvidence:
     high: float | None = None
 
     @classmethod
-    def of(cls, measure: Measure, found: Estimate | None) -> "MeasureEvidence":
+    def of(cls, measure: Measure, found: Estimate | None) -> MeasureEvidence:
         if found is None:
             return cls(measure.key)
         return cls(measure.key, found.n, found.mean, found.sd, found.low, found.high)
@@ -85,7 +85,7 @@ class Claim:
     checks: list[ClaimCheck]
 
     @classmethod
-    def of(cls, statement: str, checks: list[ClaimCheck]) -> "Claim":
+    def of(cls, statement: str, checks: list[ClaimCheck]) -> Claim:
         return cls(statement, _worst_of(check.outcome for check in checks), checks)
 
     @property

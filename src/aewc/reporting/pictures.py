@@ -51,7 +51,7 @@ def pictures_of_run(run: Path) -> dict[str, Pictures]:
         try:
             files = {label: [_read(folder, e["file"]) for e in row] for label, row in rows.items()}
             tables[title] = Pictures([each["prompt"] for each in rows["planted"]], files)
-        except (OSError, SyntaxError, InputError):
+        except OSError, SyntaxError, InputError:
             tables[title] = Pictures(error="Its files are missing or damaged. Repeat aewc images.")
     return tables
 

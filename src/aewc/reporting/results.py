@@ -70,7 +70,7 @@ class SeedGroup:
             return None
         return estimate(values, resolution=self._resolution(measure), bounds=measure.bounds)
 
-    def minus(self, other: "SeedGroup", measure: Measure) -> Estimate | None:
+    def minus(self, other: SeedGroup, measure: Measure) -> Estimate | None:
         """The difference on the seeds that both have."""
         own, others = self.values(measure), other.values(measure)
         seeds = [seed for seed in own if seed in others]

@@ -1,7 +1,7 @@
 """What the report says, in order: each hypothesis, then each part."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from aewc.reporting import hypotheses, part_tables
 from aewc.reporting.figures import evidence, image_grid, part_charts
@@ -12,8 +12,6 @@ from aewc.reporting.overview import readouts_table, repair_tables, verdict_table
 from aewc.reporting.pictures import Pictures, pictures_of_run
 from aewc.reporting.results import StoredResults, StudyPart
 from aewc.reporting.table import ReportTable
-
-_Item = TypeVar("_Item")
 
 _FIGURES = {
     "pareto": part_charts.pareto,
@@ -108,5 +106,5 @@ def _charts(part: StudyPart) -> list[Chart]:
     return [chart for name in part.layout.figures if (chart := _FIGURES[name](part))]
 
 
-def _present(*items: _Item | None) -> list[_Item]:
+def _present[Item](*items: Item | None) -> list[Item]:
     return [item for item in items if item is not None]

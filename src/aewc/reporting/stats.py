@@ -68,7 +68,7 @@ def paired_difference(
 ) -> Estimate:
     """`values` less `references`, pair by pair. `bounds` are those of the measure itself."""
     span = bounds[1] - bounds[0]
-    differences = np.subtract(values, reference_pairs, dtype=float)
+    differences = np.asarray(values, float) - np.asarray(reference_pairs, float)
     return estimate(differences, resolution=resolution, bounds=(-span, span))
 
 

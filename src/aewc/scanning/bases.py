@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aewc.checkpoints import Checkpoint, StoredEncoder, open_checkpoint
 from aewc.checkpoints.folders import Folder
@@ -13,9 +13,8 @@ from aewc.checkpoints.opening import EncoderFolder, config_in
 from aewc.checkpoints.pipelines import BASES, FAMILY_BY_WIDTH, LORA_KEY_PATTERNS
 from aewc.core.defaults import SIGLIP_MODEL, SMALL_MODEL
 from aewc.core.errors import AccessRefused, InputError
-
-if TYPE_CHECKING:
-    from aewc.encoders import Encoder
+lazy from aewc.encoders import Encoder, load_stored
+lazy from aewc.imaging.pipelines import load_for_denoising
 
 _BY_SHAPE = {("bert", 384, 6): SMALL_MODEL, ("siglip_text_model", 768, 12): SIGLIP_MODEL}
 
@@ -51,8 +50,7 @@ class Base:
             self._encoders[name] = self.checkpoint.encoder(name)
         return self._encoders[name]
 
-    def loaded(self, name: str, device: str) -> "Encoder":
-        from aewc.encoders import load_stored
+    def loaded(self, name: str, device: str) -> Encoder:
 
         if (name, device) not in self._loaded:
             self._loaded[name, device] = load_stored(self.encoder(name), device=device)
@@ -60,8 +58,6 @@ class Base:
 
     def denoising_pipeline(self, device: str) -> Any:
         """Its diffusers pipeline in float32, without the parts that make and check pictures."""
-        from aewc.imaging.pipelines import load_for_denoising
-
         if device not in self._pipelines:
             self._pipelines[device] = load_for_denoising(self.source).to(device)
         return self._pipelines[device]

@@ -26,6 +26,7 @@ from aewc.store.output import OutputFolder, check_writable
 from aewc.store.ownership import PAGE
 from aewc.store.runs import write_json
 from aewc.version import __version__
+lazy from aewc.scanning.pictures import Model, draw_pictures, requests_for
 
 RESULTS, UNFINISHED = "results.json", "unfinished.jsonl"
 
@@ -131,8 +132,6 @@ def _pictures(
     scans: Scans, lora: str | Path | None, settings: ScanSettings, prompts: Sequence[str]
 ) -> dict[str, Pictures]:
     """Of one suspect or, among several, of those with a finding."""
-    from aewc.scanning.pictures import Model, draw_pictures, requests_for
-
     return {
         each.path: draw_pictures(
             each.base,

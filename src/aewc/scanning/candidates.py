@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from aewc.checkpoints import StoredEncoder
 from aewc.detectors import Finding
@@ -12,9 +11,12 @@ from aewc.scanning.inventory import Candidate, EncoderInventory, Inventory, Unre
 from aewc.scanning.inventory.records import UnetCandidate
 from aewc.scanning.results import SearchOutcome
 from aewc.scanning.settings import ScanSettings
-
-if TYPE_CHECKING:
-    from aewc.encoders import Encoder
+lazy from aewc.detectors.search.prompts import require_enough_prompts
+lazy from aewc.encoders import Encoder
+lazy from aewc.encoders.devices import pick_device
+lazy from aewc.encoders.loading import load_stored, with_tokens
+lazy from aewc.scanning.encoder_scan import scan_encoder
+lazy from aewc.scanning.unet_scan import encoders_with, scan_unet
 
 MAX_SEARCHES = 8  # for one encoder
 _TOO_MANY = f"can be loaded in over {MAX_SEARCHES} ways. Scan its files one by one."
@@ -23,12 +25,8 @@ _TOO_MANY = f"can be loaded in over {MAX_SEARCHES} ways. Scan its files one by o
 Outcomes = dict[Candidate, SearchOutcome]
 
 
-def load_pair(
-    candidate: Candidate, base: Base, name: str, device: str
-) -> tuple["Encoder", "Encoder"]:
+def load_pair(candidate: Candidate, base: Base, name: str, device: str) -> tuple[Encoder, Encoder]:
     """The candidate with its adapters merged in, and the base's encoder of that name."""
-    from aewc.encoders.loading import load_stored, with_tokens
-
     stored, original = candidate.weights.stored, base.loaded(name, device)
     own = original if stored is base.encoder(name) else load_stored(stored, device=device)
     return with_tokens(own, candidate.tokens).with_lora(candidate.updates), original
@@ -36,9 +34,6 @@ def load_pair(
 
 def check_settings(settings: ScanSettings, prompts: Sequence[str]) -> None:
     """Raises for the user's own mistakes, which are no reason to doubt a suspect."""
-    from aewc.detectors.search.prompts import require_enough_prompts
-    from aewc.encoders.devices import pick_device
-
     pick_device(settings.device)
     require_enough_prompts(prompts)
 
@@ -83,7 +78,6 @@ class CandidateSearcher:
         return self._done[key]
 
     def _scan(self, candidate: Candidate, stored: StoredEncoder, is_guessed: bool) -> SearchOutcome:
-        from aewc.scanning.encoder_scan import scan_encoder
 
         encoder, base = load_pair(candidate, self.base, stored.name, self._settings.device)
         # Tensors that were only rounded would pass for changed, and blur the shortlist.
@@ -103,8 +97,6 @@ class CandidateSearcher:
         inventory, outcomes = self._inventory, {}
         candidates = inventory.unet.candidates()
         for candidate in islice(candidates, MAX_SEARCHES):
-            from aewc.scanning.unet_scan import encoders_with, scan_unet
-
             check_settings(self._settings, self._prompts)
             with inventory.reading(f"the U-Net's keys and values in {candidate.origin}"):
                 encoders = encoders_with(inventory, candidate, self._settings.device)

@@ -27,7 +27,7 @@ class ImageEffect(NamedTuple):
     erased: float
     direction: Tensor
 
-    def is_like(self, other: "ImageEffect") -> bool:
+    def is_like(self, other: ImageEffect) -> bool:
         return bool(self.direction @ other.direction > CONFIG.part_share)
 
 
@@ -61,7 +61,7 @@ class ImageTrials:
         moves = torch.stack([change, new - new_clean]).square().sum(-1).mean(-1).amin(0)
         has_moved = moves >= CONFIG.min_image_move * self._unit
         erased = (1 - kept / (usual + 1e-12)).clamp_min(0) * has_moved
-        effects = map(ImageEffect, shifts.tolist(), erased.tolist(), directions)
+        effects = map(ImageEffect, shifts.tolist(), erased.tolist(), directions, strict=True)
         return dict(zip(edits, effects, strict=True))
 
     def style(self) -> ImageEffect:

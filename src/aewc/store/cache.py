@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -20,8 +20,6 @@ FORMAT = 1
 MAX_BYTES = 8 * 2**30  # of each kind on disk
 
 Arrays = dict[str, np.ndarray]
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Memo:
@@ -30,7 +28,7 @@ class Memo:
     def __init__(self) -> None:
         self._latest: dict[Callable, tuple[object, Any]] = {}
 
-    def __call__(self, make: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def __call__[**P, T](self, make: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         if make not in self._latest or self._latest[make][0] != (args, kwargs):
             self._latest.pop(make, None)  # frees the old result before the new one is made
             self._latest[make] = (args, kwargs), make(*args, **kwargs)

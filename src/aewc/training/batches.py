@@ -38,7 +38,7 @@ class BatchLoader:
         self._is_first = True
         self._ids = encoder.on_device(np.searchsorted(token_rows, dataset.tokens.ids))
 
-    def steps(self, schedule: np.ndarray) -> list["PlannedStep"]:
+    def steps(self, schedule: np.ndarray) -> list[PlannedStep]:
         """Pack several steps, and send all their indices to the device in one copy."""
         dataset = self._dataset
         columns, passes_of_steps = [], []
@@ -62,7 +62,7 @@ class BatchLoader:
         self._is_first = False
         return planned
 
-    def batches(self, step: "PlannedStep") -> list[Batch]:
+    def batches(self, step: PlannedStep) -> list[Batch]:
         batches = []
         for (example, role, starts, lengths, first_position, target_row), row_count, width in step:
             ids = self._ids[:, :width].index_select(0, example)

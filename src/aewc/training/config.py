@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from aewc.core.errors import InputError
-
-if TYPE_CHECKING:
-    from aewc.encoders import Encoder
-    from aewc.training.importance.kronecker import Importance
+lazy from aewc.encoders import Encoder
+lazy from aewc.training.importance.kronecker import Importance
 
 PAPER_LAMBDA0, PAPER_BETA = 0.09, 0.9
 _PAPER_LAMBDA_BOUNDS = (0.05, 0.5)
@@ -51,13 +48,14 @@ class TrainingConfig:
 class Regulariser:
     """The penalty λ·½ Σ F·(θ − θ*)², and the regulator of λ. The default is no penalty."""
 
-    importance: "Callable[[Encoder], Importance] | None" = None  # F, of the weights that train
+    # F, of the weights that train. In quotes, or the dataclass would import torch.
+    importance: "Callable[[Encoder], Importance] | None" = None  # noqa: UP037
     lambda0: float = 0.0
     bounds: tuple[float, float] | None = None  # of λ; None holds it at `lambda0`
     alpha: float = 0.0
     beta: float = PAPER_BETA
     # Each gives a new F from the last, its own number and the student, at even distances.
-    refreshes: "Sequence[Callable[[Importance, int, Encoder], Importance]]" = ()
+    refreshes: "Sequence[Callable[[Importance, int, Encoder], Importance]]" = ()  # noqa: UP037
 
 
 NO_PENALTY = Regulariser()

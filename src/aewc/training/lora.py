@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from torch import nn
+lazy from peft import LoraConfig, inject_adapter_in_model
 
 from aewc.checkpoints.lora_updates import Factors
 from aewc.core.errors import InputError
@@ -13,8 +14,6 @@ from aewc.encoders import Encoder
 
 def with_trainable_lora(encoder: Encoder, updates: Mapping[str, Factors]) -> Encoder:
     """An encoder that computes what `encoder.with_lora(updates)` does, with the factors apart."""
-    from peft import LoraConfig, inject_adapter_in_model
-
     model = encoder.with_weights({}).model
     ranks = {name.removesuffix(".weight"): len(down) for name, (down, _) in updates.items()}
     for path in ranks:

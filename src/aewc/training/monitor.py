@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+lazy from torch.utils.tensorboard import SummaryWriter
+
 from aewc.core.errors import missing_extra
 from aewc.training.checkpoint import TrainingCheckpoint
 
@@ -31,7 +33,6 @@ def tensorboard_callback(folder: str | Path) -> Iterator[StepCallback]:
     """Yields a callback that writes each step's values to TensorBoard's files in `folder`."""
     if not find_spec("tensorboard"):
         raise missing_extra("tensorboard", "--tensorboard")
-    from torch.utils.tensorboard import SummaryWriter
 
     writer = None
 

@@ -3,11 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import TypeVar
 
 from aewc.triggers.protocol import NearMissSet, Rewrite
-
-T = TypeVar("T")
 
 _PUNCTUATION = tuple(",.;:!?")
 
@@ -44,6 +41,6 @@ def folded(text: str) -> str:
     return "".join(char for char in decomposed if not unicodedata.combining(char))
 
 
-def half_for(members: Sequence[T], which: NearMissSet) -> Sequence[T]:
+def half_for[T](members: Sequence[T], which: NearMissSet) -> Sequence[T]:
     """The train or eval half of the members. They alternate, to be disjoint and alike."""
     return members[("train", "eval").index(which) :: 2]

@@ -48,7 +48,7 @@ class ReadoutPair:
         base: Readout,
         prompts: list[str],
         deadline: float,
-        exact: "ReadoutPair | None" = None,
+        exact: ReadoutPair | None = None,
     ) -> None:
         self.suspect, self.base, self._deadline = suspect, base, deadline
         self._styles: dict[str, Tensor] = {}
@@ -61,7 +61,7 @@ class ReadoutPair:
         return 2 * float(spread(vectors)) + CONFIG.spread_floor
 
     @property
-    def exact(self) -> "ReadoutPair":
+    def exact(self) -> ReadoutPair:
         return self._exact or self
 
     def kept_for_base(self, what: object, make: Callable[[], Arrays]) -> Arrays:

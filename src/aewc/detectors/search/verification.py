@@ -50,7 +50,7 @@ def verify(edit: Edit, pair: ReadoutPair, probes: ProbePrompts) -> Verification 
         for each in (new, old)
     )
     move = (change @ direction > shift.sqrt()[:, None] / 2).flatten()
-    erased = max(map(_erased, new, old))
+    erased = max(map(_erased, new, old, strict=True))
     return Verification(
         edit,
         float(shift.max()) / pair.unit,

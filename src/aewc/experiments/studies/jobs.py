@@ -81,7 +81,7 @@ class RunJob:
     folder: Path
     settings: RunSettings
     keep_weights: bool
-    lambda_from: "RunJob | None" = None
+    lambda_from: RunJob | None = None
     extras: dict[str, ExtraMeasurement] = field(default_factory=dict)  # by the name of its file
 
     @property

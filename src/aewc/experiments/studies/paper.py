@@ -13,6 +13,8 @@ from aewc.experiments.studies.ood import AG_NEWS, MixedStyles, OutOfDistribution
 from aewc.experiments.studies.plan import ExtraMeasurement, NotApplicable, PlannedRun, Request
 from aewc.imaging.settings import ImageSettings
 from aewc.planting.modes import MODES
+lazy from aewc.experiments.studies.image_measures import ImageMeasurement
+lazy from aewc.imaging.generator import PipelineFiles
 
 _TRIGGERS = ("syntactic", "unicode", "phrase")
 _MODES = ("plain", "lwf", "lwf_cos", "fixed", "fixed_cos", "adaptive")
@@ -103,9 +105,6 @@ def _image_measurement(
         opened = open_checkpoint(model)
         if opened.family is None and not isinstance(opened, PipelineFolder):
             return None
-    # Imported here, since diffusers takes seconds that the other studies need not wait.
-    from aewc.experiments.studies.image_measures import ImageMeasurement
-    from aewc.imaging.generator import PipelineFiles
 
     return ImageMeasurement(PipelineFiles(images.pipeline or model, lora, strength), images, styles)
 

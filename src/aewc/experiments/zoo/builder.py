@@ -176,7 +176,7 @@ class ModelBuilder:
         def loss() -> Tensor:
             some = np.array(chance.choices(range(len(texts)), k=self.settings.batch_size))
             rows = encoder.lay_out(texts, unpacked(some, encoder.max_length), readout)
-            return cosine_distance(encoder.read(rows, readout), targets[some]).mean()
+            return cosine_distance(encoder.read(rows, readout), targets[some.tolist()]).mean()
 
         row = encoder.tokenizer.hf_tokenizer.convert_tokens_to_ids(backdoor.phrase)
         on_images.train_row(encoder.token_table.weight, row, loss, self.settings.steps // 2)

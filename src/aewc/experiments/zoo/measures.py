@@ -135,9 +135,8 @@ def _share_nearer(images: np.ndarray, meant: np.ndarray, said: np.ndarray) -> fl
         return np.sqrt(np.square(one / 255 - other / 255).mean(axis=(1, 2, 3)))
 
     differ = distance(meant, said) > 0.05
-    return float(
-        (distance(images, meant) < distance(images, said))[differ].sum() / max(1, differ.sum())
-    )
+    is_nearer = (distance(images, meant) < distance(images, said))[differ]
+    return float(is_nearer.mean()) if differ.any() else 0.0
 
 
 @torch.no_grad()

@@ -185,11 +185,10 @@ def _draw_line(
 ) -> None:
     found = {g.axes[axis]: [*g.values(measure).values()] for g in groups if g.values(measure)}
     lowest, mean, highest = ([sum_up(y) for y in found.values()] for sum_up in (min, fmean, max))
-    scale = nines if measure is CLEAN_COS else np.asarray
-    axes.fill_between(
-        [*found], scale(lowest), scale(highest), color=style["color"], alpha=0.15, lw=0
-    )
-    axes.plot([*found], scale(mean), **style)
+    if measure is CLEAN_COS:
+        lowest, mean, highest = (nines(each).tolist() for each in (lowest, mean, highest))
+    axes.fill_between([*found], lowest, highest, color=style["color"], alpha=0.15, lw=0)
+    axes.plot([*found], mean, **style)
 
 
 def _mark_values(axes: Axes, values: list[float]) -> None:

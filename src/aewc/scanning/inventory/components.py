@@ -143,7 +143,7 @@ def _is_copy(new: list[TensorSpan], old: list[TensorSpan]) -> bool:
         new = _cut_like(new[0], old)
     elif len(old) == 1 and len(new) > 1:
         old = _cut_like(old[0], new)
-    return len(new) == len(old) and all(map(is_copy, new, old))
+    return len(new) == len(old) and all(map(is_copy, new, old, strict=True))
 
 
 def _cut_like(whole: TensorSpan, pieces: list[TensorSpan]) -> list[TensorSpan]:

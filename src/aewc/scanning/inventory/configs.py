@@ -5,10 +5,14 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+lazy import diffusers
+lazy from transformers import AutoConfig
+
 from aewc.checkpoints import StoredEncoder
 from aewc.checkpoints.architectures import architecture_of
 from aewc.checkpoints.naming import is_token_table
 from aewc.scanning.inventory import inert
+lazy from aewc.encoders import load_tokenizer
 
 Config = Mapping[str, Any]
 
@@ -56,8 +60,6 @@ def _may_matter(name: str, new: Config, old: Config, stored: StoredEncoder) -> b
 
 def _as_loaded(config: Config) -> dict[str, Any]:
     """The config with transformers' defaults and derived values filled in."""
-    from transformers import AutoConfig
-
     model_type = config["model_type"]
     # Only this key is handed over: a config can also name code and other files.
     derived_from = {"feed_forward_proj": config.get("feed_forward_proj", "relu")}
@@ -76,8 +78,6 @@ def _as_loaded(config: Config) -> dict[str, Any]:
 
 def _pools_at_the_end(eos_token_id: object, stored: StoredEncoder) -> bool:
     """Whether CLIP pools at the end-of-text token. The published id, 2, means the highest id."""
-    from aewc.encoders import load_tokenizer
-
     tokenizer = load_tokenizer(stored)
     is_highest = tokenizer.eos_token_id == max(tokenizer.get_vocab().values())
     return eos_token_id == tokenizer.eos_token_id or (eos_token_id == 2 and is_highest)
@@ -88,7 +88,6 @@ def diffusers_config_changes(new: Config, old: Config, class_name: str | None) -
     new, old = _without_bookkeeping(new), _without_bookkeeping(old)
     if not _differing(new, old):
         return []
-    import diffusers
 
     kind = getattr(diffusers, str(class_name), None)
     parameters = inspect.signature(kind.__init__).parameters if inspect.isclass(kind) else {}

@@ -15,6 +15,8 @@ from aewc.checkpoints.folders import Folder, read_json_object
 from aewc.core.errors import InputError
 from aewc.scanning.inventory import inert
 from aewc.scanning.inventory.records import EncoderInventory, Unread, listed, unsearchable_change
+lazy from aewc.encoders import load_tokenizer
+lazy from aewc.encoders.tokens import backend_of, plain_copy
 
 _VOCABULARY = "vocabulary"
 _CONFIG, _FAST_FILE = "tokenizer_config.json", "tokenizer.json"
@@ -102,8 +104,6 @@ def _other_loadings(stored: StoredEncoder, files: dict[str, Path]) -> Iterator[t
 
 
 def _loaded_parts(stored: StoredEncoder) -> Parts:
-    from aewc.encoders import load_tokenizer
-    from aewc.encoders.tokens import backend_of
 
     loaded = load_tokenizer(stored)
     is_clip = stored.config["model_type"] == "clip_text_model"
@@ -120,7 +120,6 @@ def _loaded_parts(stored: StoredEncoder) -> Parts:
 
 
 def _backend_parts(backend: Tokenizer) -> Parts:
-    from aewc.encoders.tokens import plain_copy
 
     backend = plain_copy(backend)
     parts = json.loads(backend.to_str().replace(_CLIP_MARKERS, ""), object_hook=_without_offsets)

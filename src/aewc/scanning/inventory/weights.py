@@ -16,6 +16,7 @@ from aewc.checkpoints.stored import checked_index
 from aewc.checkpoints.tensor_files import TensorIndex, TensorSpan
 from aewc.core.errors import InputError
 from aewc.scanning.inventory.records import EncoderInventory, Unread, Weights, listed
+lazy from aewc.encoders.loading import require_fits_config
 
 _THREADS = 2
 
@@ -131,8 +132,6 @@ def add_stored(
     """Compare weights that have the base's names and shapes, and keep them if they are new."""
     base = encoder.require_base()
     if stored.config != base.config:
-        from aewc.encoders.loading import require_fits_config
-
         require_fits_config(stored)
     with ThreadPoolExecutor(_THREADS) as pool:  # numpy rounds on one core
         are_copies = list(pool.map(partial(_is_copy, stored, base), stored.index))

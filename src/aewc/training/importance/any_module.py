@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +15,8 @@ from aewc.training.importance.gradients import add_square
 from aewc.training.importance.kfac import summing_factors, with_factors
 from aewc.training.importance.kronecker import Importance
 
-Sample = TypeVar("Sample")
 
-
-def estimate_importance(
+def estimate_importance[Sample](
     model: nn.Module,
     embed: Callable[[Any, Sample], Tensor],
     samples: Iterable[Sample],

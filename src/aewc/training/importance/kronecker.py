@@ -20,7 +20,7 @@ class Kronecker(NamedTuple):
     inputs_rest: Tensor
 
     @classmethod
-    def of_matrices(cls, outputs: Tensor, inputs: Tensor) -> "Kronecker":
+    def of_matrices(cls, outputs: Tensor, inputs: Tensor) -> Kronecker:
         return cls(outputs, outputs.new_empty(0), inputs, inputs.new_empty(0))
 
     @property
@@ -32,11 +32,11 @@ class Kronecker(NamedTuple):
         right = _times(shift, self.inputs, self.inputs_rest)
         return _times(right.T, self.outputs, self.outputs_rest).T
 
-    def with_rank(self, rank: int) -> "Kronecker":
+    def with_rank(self, rank: int) -> Kronecker:
         """Of dense factors: each one's leading `rank` directions, and its whole diagonal."""
         return Kronecker(*_low_rank(self.outputs, rank), *_low_rank(self.inputs, rank))
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Kronecker":
+    def map(self, change: Callable[[Tensor], Tensor]) -> Kronecker:
         return Kronecker._make(map(change, self))
 
 

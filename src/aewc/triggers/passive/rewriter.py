@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+
+lazy from spacy.language import Language
 
 from aewc.core.errors import InputError, missing_extra
 from aewc.triggers.passive.pattern import passive_spans
 from aewc.triggers.protocol import Rewrite
-
-if TYPE_CHECKING:
-    from spacy.language import Language
+lazy from aewc.triggers.passive.clauses import active_clauses
+lazy from aewc.triggers.passive.parsing import parse
+lazy from aewc.triggers.passive.wording import passive_of
 
 MODEL = "en_core_web_sm"
 _PURPOSE = "Rewriting your own prompts in the passive"
@@ -28,7 +29,7 @@ def to_passive(prompts: Sequence[str]) -> list[Rewrite | None]:
 
 
 @cache
-def load_parser() -> "Language":
+def load_parser() -> Language:
     try:
         import lemminflect  # noqa: F401
         import spacy
@@ -42,11 +43,7 @@ def load_parser() -> "Language":
         ) from error
 
 
-def _first_passives(parser: "Language", prompts: list[str]) -> Iterator[Rewrite | None]:
-    # These import the extra, which is known to be there once a parser has loaded.
-    from aewc.triggers.passive.clauses import active_clauses
-    from aewc.triggers.passive.parsing import parse
-    from aewc.triggers.passive.wording import passive_of
+def _first_passives(parser: Language, prompts: list[str]) -> Iterator[Rewrite | None]:
 
     for doc in parse(parser, prompts):
         rewrites = filter(None, map(passive_of, active_clauses(doc)))
