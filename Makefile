@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Modules are compiled at their first import, and kept: compiling all of them takes over a minute.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup demo test gpu-check
 
 setup: .venv/.ready
