@@ -18,11 +18,11 @@ from benchmarks.watching import watch
 from rigs.miniature import STORED
 
 
-def _modules(passed_on: list[str]) -> dict[str, list[str]]:
+def _modules(passed_on: list[str], steps: list[str]) -> dict[str, list[str]]:
     """What `python -m` runs, by title."""
     clip = ["--models=clip", *passed_on]
     both = ["--readouts", "pooled", "sequence"]
-    default_run = ["--readout=sequence", "--steps", "220", "1350", "--expert"]
+    default_run = ["--readout=sequence", "--steps", *steps, "--expert"]
     return {
         "The CUDA tests": ["pytest", "-q", "-n4", "-k", "cuda or row_attention"],
         "The step": ["benchmarks.step", "--batch-sizes=16", *both, "--jobs=4", *clip],
@@ -57,8 +57,9 @@ def main() -> None:
     device, started, failed = f"--device={flags.device}", perf_counter(), []
     print(f"# {device_name(pick_device(flags.device))}, torch {torch.__version__}")
 
+    steps = ["2", "4"] if flags.device == "cpu" else ["220", "1350"]  # the paper's two lengths
     # A failure stops nothing: a GPU is seldom at hand, and every part should get its turn.
-    for title, arguments in _modules([device, *passed_on]).items():
+    for title, arguments in _modules([device, *passed_on], steps).items():
         print(f"\n## {title}\n", flush=True)
         if subprocess.run([sys.executable, "-m", *arguments], check=False).returncode:
             failed.append(title)
