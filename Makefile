@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Modules are compiled at their first import, and kept: compiling all of them takes over a minute.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test gpu-check
+.PHONY: setup demo test lint pytest gpu-check
 
 setup: .venv/.ready
 
@@ -18,10 +18,15 @@ demo: setup
 	$(BIN)/aewc demo
 
 test: setup
+	$(MAKE) --jobs 2 lint pytest
+
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 gpu-check: setup

@@ -1,5 +1,6 @@
 """Fixtures for all tests. torch is imported on demand, so that tests without a model start fast."""
 
+import gc
 import os
 from functools import cache
 
@@ -11,6 +12,10 @@ os.environ.pop("HF_HUB_ETAG_TIMEOUT", None)
 
 def pytest_addoption(parser):
     parser.addoption("--examples", type=int, default=39, help="Changed checkpoints of each kind.")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of torch and transformers
 
 
 def pytest_generate_tests(metafunc):

@@ -134,7 +134,7 @@ def test_clean_cos_is_null_where_no_prompt_is_clean(repair, copy, planted, monke
 
     monkeypatch.setattr("aewc.repairing.unlearning.untriggered", none_is_clean)
     save(planted, copy / ENCODER_WEIGHTS)
-    assert repair(copy, **QUICK).clean_cos is None
+    assert repair(copy, phrase="best film", time_limit=0, **QUICK).clean_cos is None
 
 
 @pytest.fixture
